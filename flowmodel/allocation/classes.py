@@ -8,10 +8,10 @@ none moves.
 from typing import ClassVar
 
 import numpy as np
-from numba import njit
 
 from flowmodel.allocation.objective import Allocation, Contest
 from flowmodel.arrays import AnyArray, BoolArray, FloatArray
+from flowmodel.compiler import compiled
 from flowmodel.errors import SolverError
 
 SETTLED = 1e-10
@@ -57,7 +57,7 @@ class ByClass(Allocation):
         return rates
 
 
-@njit(cache=True)
+@compiled
 def _allowance(capacity: FloatArray, load: FloatArray, weight: FloatArray, own: int) -> FloatArray:
     """The most that class ``own`` can have of each column, if the others want no more than their loads."""
     allowed = np.empty(capacity.size)
@@ -75,7 +75,7 @@ def _allowance(capacity: FloatArray, load: FloatArray, weight: FloatArray, own: 
     return allowed
 
 
-@njit(cache=True)
+@compiled
 def _fill(
     starts: AnyArray,
     columns: AnyArray,

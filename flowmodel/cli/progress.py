@@ -56,24 +56,27 @@ class _Display:
 
 @contextmanager
 def _compile_notice() -> Iterator[None]:
-    from numba.core import event
+    from flowmodel.compiler import watchers
 
-    class Notice(event.Listener):
-        told, depth = False, 0
-        handler: Any = None
-
-        def on_start(self, _: Any) -> None:
-            if not self.told:
-                print("Compiling kernels. This happens once, and takes up to a minute.", file=sys.stderr)
-            self.told, self.depth = True, self.depth + 1
-            if self.depth == 1 and threading.current_thread() is threading.main_thread():
-                # LLVM's callbacks swallow KeyboardInterrupt, so while it works Ctrl-C ends the process.
-                self.handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-        def on_end(self, _: Any) -> None:
-            self.depth -= 1
-            if self.depth == 0 and self.handler is not None:
-                signal.signal(signal.SIGINT, self.handler)
-
-    with event.install_listener("numba:compile", Notice()):
+    watchers.append(notice := _Notice())
+    try:
         yield
+    finally:
+        watchers.remove(notice)
+
+
+class _Notice:
+    told, depth = False, 0
+    handler: Any = None
+
+    def __call__(self, begins: bool) -> None:
+        if not self.told:
+            print("Compiling kernels. This happens once, and takes up to a minute.", file=sys.stderr)
+        self.told, self.depth = True, self.depth + (1 if begins else -1)
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if begins and self.depth == 1:
+            # LLVM's callbacks swallow KeyboardInterrupt, so while it works Ctrl-C ends the process.
+            self.handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        elif self.depth == 0 and self.handler is not None:
+            signal.signal(signal.SIGINT, self.handler)

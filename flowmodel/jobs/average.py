@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import BoolArray, FloatArray, IntArray, offsets
+from flowmodel.compiler import compiled
 from flowmodel.engines.auto.risk import SAME_RATE
 from flowmodel.jobs.step import Step, shared_columns
 
@@ -157,7 +157,7 @@ def _sending(job: Traffic, felt: float) -> FloatArray:
     return job.sending * (job.draw < duty)[:, None] / stretch
 
 
-@njit(cache=True)
+@compiled
 def stretches(
     firsts: IntArray,
     starts: IntArray,
@@ -188,7 +188,7 @@ def stretches(
     return stretch
 
 
-@njit(cache=True)
+@compiled
 def _load(
     use: FloatArray,
     flows: FloatArray,

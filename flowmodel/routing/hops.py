@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 
@@ -72,7 +72,7 @@ def path_delays(fabric: Fabric, hops: Hops, packet: FloatArray) -> tuple[FloatAr
     return _longest(hops.starts, hops.next_start, hops.next_stop, crossing)
 
 
-@njit(cache=True)
+@compiled
 def _longest(
     starts: IntArray, next_start: IntArray, next_stop: IntArray, crossing: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
@@ -86,7 +86,7 @@ def _longest(
     return before, whole
 
 
-@njit(cache=True)
+@compiled
 def _order_hops(
     starts: IntArray, tail: IntArray, head: IntArray, src: IntArray, n_nodes: int
 ) -> tuple[IntArray, IntArray, IntArray, IntArray, int]:

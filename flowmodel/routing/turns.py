@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import AnyArray, BoolArray, IntArray, KeyArray, group, occurrence, offsets
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.limits import require_memory
 from flowmodel.routing.policy import Paths
@@ -130,7 +130,7 @@ def count_valleys(fabric: Fabric, rows: Rows, rises: BoolArray, knot: IntArray) 
     return _count_valleys(rows.starts, rows.links, fabric.tail, fabric.head, fabric.n_nodes, rises, knot)
 
 
-@njit(cache=True)
+@compiled
 def _members_of(columns: IntArray, starts: IntArray, members: IntArray, total: int) -> IntArray:
     links, used = np.empty(total, np.int64), 0
     for column in columns:
@@ -140,7 +140,7 @@ def _members_of(columns: IntArray, starts: IntArray, members: IntArray, total: i
     return links
 
 
-@njit(cache=True)
+@compiled
 def _shortest_rows(
     starts: IntArray, link: IntArray, head: AnyArray, n_endpoints: int, hosts: IntArray, targets: IntArray
 ) -> tuple[IntArray, IntArray]:
@@ -178,7 +178,7 @@ def _shortest_rows(
     return bounds, links[:used]
 
 
-@njit(cache=True)
+@compiled
 def _add_turns(
     starts: IntArray,
     links: IntArray,
@@ -206,7 +206,7 @@ def _add_turns(
                     bits[link, word] |= leaves[head[link], word]
 
 
-@njit(cache=True)
+@compiled
 def _count_valleys(
     starts: IntArray,
     links: IntArray,

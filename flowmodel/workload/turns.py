@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import FloatArray, IntArray, group
+from flowmodel.compiler import compiled
 from flowmodel.notes import Note
 from flowmodel.workload.plan import Draft
 
@@ -59,7 +59,7 @@ def take_turns(draft: Draft, tenants: Sequence[Tenant]) -> None:
         holder[tenant.gpus] = number
 
 
-@njit(cache=True)
+@compiled
 def earliest_starts(starts: IntArray, children: IntArray, waits: IntArray, seconds: FloatArray) -> FloatArray:
     """When each task could begin. It uses up ``waits``."""
     begin, todo = np.zeros(waits.size), list(np.flatnonzero(waits == 0))

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, group, largest_of_each, record, table
+from flowmodel.compiler import compiled
 from flowmodel.engines.auto.risk import BLOCKING, Baseline
 from flowmodel.engines.ode.work import HOPS_PER_STEP, STEPS_PER_MESSAGE
 from flowmodel.routing.streams import Routed
@@ -173,7 +173,7 @@ class Neighbours:
         return Choice(count, depth, kept, work, reach, np.unique(fullest[:count]))
 
 
-@njit(cache=True)
+@compiled
 def _fill_reach(starts: IntArray, entries: AnyArray) -> None:
     for link in range(starts.size - 1):
         reach = -np.inf
@@ -181,7 +181,7 @@ def _fill_reach(starts: IntArray, entries: AnyArray) -> None:
             reach = entries[place].reach = max(reach, entries[place].end)
 
 
-@njit(cache=True)
+@compiled
 def _gather(
     graph: Graph,
     targets: IntArray,

@@ -1,15 +1,14 @@
 """How the engines' kernels are compiled and cached."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 
-from numba import njit
+from flowmodel.compiler import Kernel
 
 # These functions allocate nothing, so they need no reference counts, which would cost more than their work.
-kernel = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-inlined = njit(
-    _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-)
+kernel = partial(Kernel, _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = partial(kernel, forceinline=True)
 """A call to such a function costs nothing, however much state it passes."""
 
 

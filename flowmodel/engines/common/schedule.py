@@ -6,9 +6,9 @@ An engine takes the next task, begins it with as many parts as it has rows, and 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, record, table
+from flowmodel.compiler import compiled
 from flowmodel.engines.common.heap import HEAP, pop, push
 from flowmodel.engines.common.kernels import inlined, source_digest
 from flowmodel.workload.graph import Workload
@@ -141,7 +141,7 @@ def times_of(workload: Workload, seconds: FloatArray) -> tuple[FloatArray, Float
     return schedule.tasks["start"].copy(), schedule.tasks["finish"].copy()
 
 
-@njit(cache=True)
+@compiled
 def _run_delays(s: Schedule, sources: int = SOURCES) -> None:
     while next_due(s) < np.inf:
         index = take_next(s)

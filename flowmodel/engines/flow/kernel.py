@@ -14,9 +14,9 @@ state lives in the arrays of ``state.py``, and ``advance`` can stop and go on at
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray
+from flowmodel.compiler import compiled
 from flowmodel.engines.common.heap import ONE, TOP, pop, push, sink
 from flowmodel.engines.common.kernels import inlined, source_digest
 from flowmodel.engines.common.schedule import begin, end_part, next_due, take_next
@@ -366,7 +366,7 @@ def _begin(s: Any, clock: Any, index: int) -> None:
     end_part(s.schedule, index, clock.now)
 
 
-@njit(cache=True, error_model="numpy", _nrt=False)
+@compiled(error_model="numpy", _nrt=False)
 def advance(s: Any, until: float, most_work: int, sources: int = SOURCES) -> int:
     """Run until all is done, the time ``until``, or ``most_work`` in all, and say which."""
     clock = s.clock[0]

@@ -1,9 +1,9 @@
 """Only live rows hold state. This lays their hops out in the order of the sweep."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import ACCOUNT, EMPTY_BYTES, FINISHED, LATE, SLOT, SOURCE
 
@@ -60,7 +60,7 @@ class Layout:
         self.slope = self.scratch[1]
 
 
-@njit(cache=True)
+@compiled
 def _call_roll(
     roster: IntArray, rows: AnyArray, hops: AnyArray, accounts: AnyArray, archive: AnyArray, counts: AnyArray
 ) -> int:
@@ -79,7 +79,7 @@ def _call_roll(
     return n_live
 
 
-@njit(cache=True)
+@compiled
 def _list_queues(
     counts: AnyArray, queues: AnyArray, gates: AnyArray, busy: AnyArray, n_were_busy: int, stages: AnyArray
 ) -> tuple[int, int, int]:
@@ -106,7 +106,7 @@ def _list_queues(
     return n_slots, n_busy, n_stages
 
 
-@njit(cache=True)
+@compiled
 def _fill_slots(
     live: IntArray,
     rows: AnyArray,

@@ -1,9 +1,9 @@
 """What follows from the shape of the routes: junctions, and the order of the sweep."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, IntArray, group
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.records import FED, HOP, LATE, SOURCE
 from flowmodel.routing.hops import Hops
 
@@ -35,7 +35,7 @@ def sweep_order(hops: AnyArray, link: IntArray, n_links: int) -> tuple[IntArray,
     return _sort_links(hops, starts, members, link, unfed)
 
 
-@njit(cache=True)
+@compiled
 def _sort_links(
     hops: AnyArray, starts: IntArray, members: IntArray, link: IntArray, unfed: IntArray
 ) -> tuple[IntArray, IntArray]:

@@ -1,9 +1,9 @@
 """Which rows begin a message when."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.common.kernels import source_digest
 from flowmodel.engines.common.lockstep import Lockstep, arrive, start, task_of
 from flowmodel.engines.common.schedule import next_due, peek, take_next
@@ -43,7 +43,7 @@ class Starts:
         return n_listed, n_begun, self._resumed[:, :n_resumed]
 
 
-@njit(cache=True)
+@compiled
 def _has_queued(row: Record, hops: AnyArray, queues: AnyArray) -> bool:
     """Whether a queue has ever formed on the row's way through the network."""
     for index in range(row.first_stop, row.stop if row.tc >= 0 else 0):
@@ -52,7 +52,7 @@ def _has_queued(row: Record, hops: AnyArray, queues: AnyArray) -> bool:
     return False
 
 
-@njit(cache=True)
+@compiled
 def _advance(
     now: float,
     finished: IntArray,

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from numba import njit
-
 from flowmodel.arrays import Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.common.kernels import inlined, kernel, source_digest
 from flowmodel.engines.packet import events, hosts, ports, state
 from flowmodel.engines.packet.events import append, schedule, take_first, uniform
@@ -182,7 +181,7 @@ def sample(sim: Sim, time: float) -> None:
     sim.clock[0].n_samples += 1
 
 
-@njit(cache=True, error_model="numpy", _nrt=False)
+@compiled(error_model="numpy", _nrt=False)
 def advance(sim: Sim, budget: int, until: float, sources: int = SOURCES) -> None:
     """Handle up to ``budget`` events. Stop early at the end, at the time ``until``, or if an array needs more room."""
     clock = sim.clock[0]

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import GOLDEN, SENDING, UNUSED
@@ -40,7 +40,7 @@ class Balancer:
             _copy_to_slots(layout.slots, layout.accounts, hops)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _follow_queues(
     step: float,
     live: IntArray,
@@ -85,7 +85,7 @@ def _follow_queues(
     return True
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _move_flowlets(
     now: float,
     gap: float,
@@ -136,7 +136,7 @@ def _move_flowlets(
     return True
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _pass_down(row: Record, hops: AnyArray, reached: FloatArray) -> None:
     """Work out the row's shares from its splits."""
     for index in range(row.first, row.stop):
@@ -153,7 +153,7 @@ def _pass_down(row: Record, hops: AnyArray, reached: FloatArray) -> None:
             hop.charge = hop.share / reached[hop.next_start]
 
 
-@njit(cache=True)
+@compiled
 def _copy_to_slots(slots: AnyArray, accounts: AnyArray, hops: AnyArray) -> None:
     for index in range(slots.size):
         hop = hops[accounts[index].hop]

@@ -1,10 +1,10 @@
 """PCIe links and the hosts' other limits. They hold senders back without a queue, in equal turns."""
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array, hstack
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, record, table
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import SENDING
 
@@ -42,7 +42,7 @@ class HostLimits:
         _share(live, self._rows, use.indptr, use.indices, use.data, self._limits, self._n_limits, self._busy)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _share(
     live: IntArray,
     rows: AnyArray,

@@ -6,9 +6,9 @@ is drawn at random from the part that was dropped. Of a packet that was trimmed,
 """
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import (
@@ -63,7 +63,7 @@ class Recovery(Control):
         )
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _update(
     now: float,
     until: float,
@@ -108,7 +108,7 @@ def _update(
     return soonest
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _times_out(row: Record, repair: Record, windowed: bool) -> bool:
     """Whether the flow's last packet was lost, or a whole window."""
     chance = repair.risk if row.state == STRANDED else 0.0

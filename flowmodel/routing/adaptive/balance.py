@@ -11,9 +11,9 @@ fullest link of a path, so p is raised step by step.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import BoolArray, FloatArray, IntArray, group
+from flowmodel.compiler import compiled
 
 FULL = 1 + 1e-9
 """A stream moves only if a link that it could avoid is asked for more than this share of its capacity."""
@@ -129,7 +129,7 @@ def balance(next_hops: NextHops, flow: FloatArray, periods: Periods, capacity: F
     return traffic.flow
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _run_periods(
     t: _Traffic, original: FloatArray, scratch: _Scratch, roster: _Roster, place: _Place
 ) -> _Place:
@@ -161,7 +161,7 @@ def _run_periods(
     return period, passes, worst_before, mean_before
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _sweep(t: _Traffic, streams: IntArray, squarings: int, scratch: _Scratch) -> float:
     """Move each congested stream once. Return the most that any edge's share changed."""
     root, moved = 0.5**squarings, 0.0
@@ -175,7 +175,7 @@ def _sweep(t: _Traffic, streams: IntArray, squarings: int, scratch: _Scratch) ->
     return moved
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _add(t: _Traffic, shares: FloatArray, sign: float, streams: IntArray) -> None:
     """Add the streams, with these shares on their edges, to the load."""
     for stream in streams:
@@ -187,7 +187,7 @@ def _add(t: _Traffic, shares: FloatArray, sign: float, streams: IntArray) -> Non
                 )
 
 
-@njit(cache=True, _nrt=False, inline="always")
+@compiled(_nrt=False, inline="always")
 def _fullest(t: _Traffic, stream: int) -> float:
     fullest = 0.0
     for edge in range(t.hops.starts[stream], t.hops.starts[stream + 1]):
@@ -197,7 +197,7 @@ def _fullest(t: _Traffic, stream: int) -> float:
     return fullest
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _congestion(t: _Traffic, streams: IntArray) -> tuple[float, float]:
     """The greatest of the streams' slowdowns, and their sum weighted by rate."""
     worst, total = 0.0, 0.0
@@ -207,7 +207,7 @@ def _congestion(t: _Traffic, streams: IntArray) -> tuple[float, float]:
     return worst, total
 
 
-@njit(cache=True, _nrt=False, inline="always")
+@compiled(_nrt=False, inline="always")
 def _cost(utilisation: float, costs: _Costs) -> float:
     power = min(max(utilisation * costs.per_scale, costs.lowest), costs.highest)
     for _ in range(costs.squarings):
@@ -215,7 +215,7 @@ def _cost(utilisation: float, costs: _Costs) -> float:
     return power
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _choose_splits(t: _Traffic, stream: int, costs: _Costs, scratch: _Scratch) -> None:
     """Fill in each edge's share of what leaves its node, from the receiver back."""
     first, stop, rate = t.hops.starts[stream], t.hops.starts[stream + 1], t.rate[stream]
@@ -249,7 +249,7 @@ def _choose_splits(t: _Traffic, stream: int, costs: _Costs, scratch: _Scratch) -
         stop = start
 
 
-@njit(cache=True, _nrt=False, inline="always")
+@compiled(_nrt=False, inline="always")
 def _sweep_up(split: FloatArray) -> None:
     """Drop the edges that carry next to nothing, and scale the rest to a sum of 1."""
     most, total = 0.0, 0.0
@@ -262,7 +262,7 @@ def _sweep_up(split: FloatArray) -> None:
         split[edge] /= total
 
 
-@njit(cache=True, _nrt=False, inline="always")
+@compiled(_nrt=False, inline="always")
 def _pour(scratch: _Scratch, start: int, stop: int, amount: float, root: float) -> None:
     """Water-fill a node's edges, each of whose levels is taken to be linear in what it carries."""
     level, slope, split = scratch.level, scratch.edge_slope, scratch.split
@@ -284,7 +284,7 @@ def _pour(scratch: _Scratch, start: int, stop: int, amount: float, root: float) 
     _sweep_up(split[start:stop])
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _aim(t: _Traffic, stream: int, scratch: _Scratch) -> int:
     """Turn the splits into each edge's new share, and list the columns that would change. Return how many."""
     first, count = t.hops.starts[stream], 0
@@ -304,7 +304,7 @@ def _aim(t: _Traffic, stream: int, scratch: _Scratch) -> int:
     return count
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _step(t: _Traffic, count: int, rate: float, costs: _Costs, scratch: _Scratch) -> float:
     """How far to go towards the new shares: until the links that gain are as costly as those that lose.
 
@@ -328,7 +328,7 @@ def _step(t: _Traffic, count: int, rate: float, costs: _Costs, scratch: _Scratch
     return step
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def _move(t: _Traffic, stream: int, costs: _Costs, scratch: _Scratch) -> float:
     """Move the stream towards its new splits. Return the most that any edge's share changed."""
     count, rate = _aim(t, stream, scratch), t.rate[stream]

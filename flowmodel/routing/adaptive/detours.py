@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import FloatArray, IntArray, KeyArray, offsets
+from flowmodel.compiler import compiled
 from flowmodel.notes import Note
 from flowmodel.routing.adaptive.balance import NextHops
 from flowmodel.routing.adaptive.following import Choices
@@ -102,7 +102,7 @@ def _detours(legs: Legs, a: IntArray, b: IntArray, key: KeyArray, count: int) ->
     return legs.rows(a, middle, mix(key, attempt)).then(legs.rows(middle, b, mix(key, attempt, 1)))
 
 
-@njit(cache=True)
+@compiled
 def _without_cycles(
     stream: IntArray, starts: IntArray, tail: IntArray, head: IntArray, n_nodes: int
 ) -> IntArray:

@@ -1,10 +1,10 @@
 """Which streams run at the same time, and how fast each would like to."""
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.routing.adaptive.balance import Periods
 
 SPAN = 8.0
@@ -49,7 +49,7 @@ def _lengths(cohort: IntArray, task: IntArray, busy: csr_array) -> FloatArray:
     return length
 
 
-@njit(cache=True)
+@compiled
 def _cohorts(start: FloatArray, finish: FloatArray, order: IntArray) -> tuple[IntArray, FloatArray]:
     """Tasks that begin before any of them is half done form a cohort. Also return when each is complete."""
     cohort, instant = np.empty(start.size, np.int64), np.empty(start.size)

@@ -1,9 +1,9 @@
 """The k shortest simple paths between switches, by a depth-first search that the distances prune."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import IntArray, KeyArray, group, offsets
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.legs.base import Legs, distinct_pairs
 from flowmodel.routing.legs.searched import SearchedLegs
@@ -44,7 +44,7 @@ class KPathLegs(Legs):
         return stacked(parts).take(np.argsort(order))
 
 
-@njit(cache=True)
+@compiled
 def _find_paths(
     starts: IntArray,
     head: IntArray,

@@ -1,10 +1,10 @@
 """The cheapest ways through the network when every edge has a price."""
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array, vstack
 
 from flowmodel.arrays import FloatArray, IntArray, offsets
+from flowmodel.compiler import compiled
 from flowmodel.routing.optimal.network import Network
 from flowmodel.routing.policy import Paths
 
@@ -46,7 +46,7 @@ def cheapest_ways(
     return Paths(vstack(blocks, format="csr"), delay), cost
 
 
-@njit(cache=True)
+@compiled
 def _spread(
     network: Network,
     price: FloatArray,

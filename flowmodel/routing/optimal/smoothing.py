@@ -5,10 +5,10 @@ in turn moves traffic from its dearer ways to its cheapest, at the prices that t
 """
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.compiler import compiled
 
 LARGEST_EXPONENT = 300.0
 
@@ -30,7 +30,7 @@ def smooth(
     return part, room * np.exp(exponent - exponent.max())
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _sweep(
     starts: IntArray,
     edges: IntArray,

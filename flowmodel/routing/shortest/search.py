@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from flowmodel.arrays import FloatArray, IntArray, KeyArray, group, offsets
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.layouts import Grid
 from flowmodel.limits import require_memory
@@ -175,7 +175,7 @@ def require_entries(count: float) -> None:
     require_memory(count * BYTES_PER_ENTRY, f"routes with about {count:,.0f} entries", "Use ecmp")
 
 
-@njit(cache=True)
+@compiled
 def _search(graph: Lumped, access: Ports, trees: Trees) -> None:
     starts, head = graph.starts, graph.head
     for tree, dst in enumerate(trees.receiver):
@@ -199,7 +199,7 @@ def _search(graph: Lumped, access: Ports, trees: Trees) -> None:
         trees.reached[tree] = count
 
 
-@njit(cache=True)
+@compiled
 def _add_up(along: IntArray, dims: IntArray, distances: Distances) -> None:
     """Distances in a grid: the hops along each axis, which ``along`` lists end to end, and one to the host."""
     for tree in range(along.shape[0]):
@@ -214,7 +214,7 @@ def _add_up(along: IntArray, dims: IntArray, distances: Distances) -> None:
             filled, first = filled * side, first + side
 
 
-@njit(cache=True)
+@compiled
 def _nearest(access: Ports, distance: Distances, src: IntArray, dst: IntArray, tree: IntArray) -> IntArray:
     hops = np.full(src.size, FAR)
     for stream in range(src.size):

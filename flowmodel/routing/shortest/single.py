@@ -3,9 +3,9 @@
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import IntArray, KeyArray
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.policy import Demand, Paths, stacked
 from flowmodel.routing.shortest.lumping import Lumped, lump
@@ -66,13 +66,13 @@ def _single_paths(fabric: Fabric, demand: Demand, links: IntArray, divisor: KeyA
     return stacked(parts).mixed(owner, np.ones(owner.size), bonded.size)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _draw(key: np.uint64, salt: np.uint64) -> np.uint64:
     value = (key ^ salt) * np.uint64(0xBF58476D1CE4E5B9)
     return (value ^ (value >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
 
 
-@njit(cache=True)
+@compiled
 def _walk(
     ports: Ports,
     salt: KeyArray,

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import FloatArray, IntArray, spans
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
 from flowmodel.routing.policy import Demand, Paths, stacked, unreachable
@@ -121,7 +121,7 @@ class Spreader(Search):
         return ports[np.lexsort((self.access.capacity[ports], self.access.colour[ports], owner))]
 
 
-@njit(cache=True)
+@compiled
 def _first_hop(
     access: Ports, src: int, dst: int, distance: IntArray, weights: Weights, tree: int, share: FloatArray
 ) -> int:
@@ -139,7 +139,7 @@ def _first_hop(
     return hops
 
 
-@njit(cache=True)
+@compiled
 def _last_hop(access: Ports, dst: int, colour: int, weights: Weights, share: FloatArray) -> None:
     """Fill in ``share`` for each of the receiver's ports, of what reaches ``colour``."""
     total = 0.0
@@ -150,7 +150,7 @@ def _last_hop(access: Ports, dst: int, colour: int, weights: Weights, share: Flo
         share[port] /= total
 
 
-@njit(cache=True)
+@compiled
 def _spread_streams(
     graph: Lumped, access: Ports, trees: Trees, weights: Weights, batch: Batch, first: int
 ) -> int:
@@ -215,7 +215,7 @@ def _spread_streams(
     return batch.src.size
 
 
-@njit(cache=True)
+@compiled
 def _spread_crowd(
     graph: Lumped, access: Ports, trees: Trees, weights: Weights, crowd: Crowd, targets: IntArray
 ) -> tuple[int, int, float]:

@@ -8,9 +8,9 @@ what lies beyond is common to them and is left out. In a Clos fabric this is the
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import FloatArray
+from flowmodel.compiler import compiled
 from flowmodel.fabric.levels import endpoints_below, levels
 from flowmodel.routing.shortest.lumping import Lumped
 from flowmodel.routing.shortest.search import Ports, Search, Trees
@@ -48,7 +48,7 @@ def capacity_weights(search: Search, capacity: FloatArray, trees: Trees) -> Weig
     return weights
 
 
-@njit(cache=True)
+@compiled
 def _weigh(graph: Lumped, access: Ports, capacity: FloatArray, trees: Trees, weights: Weights) -> None:
     receiver = graph.starts.size - 1
     meeting, stretch = (

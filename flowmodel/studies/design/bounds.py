@@ -11,12 +11,12 @@ several times the mean, and the same argument then applies to that link.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
 from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.results.run import Run
 
@@ -199,7 +199,7 @@ def _steps(times: FloatArray, weight: FloatArray) -> tuple[FloatArray, IntArray]
     return chosen, np.searchsorted(chosen, times, side="right") - 1
 
 
-@njit(cache=True)
+@compiled
 def _tails(starts: IntArray, children: IntArray, waits: IntArray, duration: FloatArray) -> FloatArray:
     """The longest chain of tasks that must follow each one."""
     order, size = np.empty(waits.size, np.int64), 0

@@ -1,9 +1,9 @@
 """Book the result of a step to the rows, hops and queues, and judge how long the next may be."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import CLOSING, EMPTY_BYTES, FINISHED, SENDING, SOURCE
@@ -45,7 +45,7 @@ def settle(
     return min(calm, queues_calm), n_spent, paused
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _book_rows(
     now: float,
     duration: float,
@@ -100,14 +100,14 @@ def _book_rows(
     return calm, n_spent
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _lose(row: Record, amount: float) -> None:
     before = np.floor(row.dropped / row.packet + row.phase)
     row.dropped += amount
     row.owed += max(np.floor(row.dropped / row.packet + row.phase) - before, 0.0) * row.packet
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _send(row: Record, sent: float, now: float, duration: float) -> None:
     row.emptied = -1.0
     if row.state != SENDING:
@@ -119,7 +119,7 @@ def _send(row: Record, sent: float, now: float, duration: float) -> None:
         row.state, row.left, row.emptied = CLOSING, 0.0, now + min(taken, duration)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _book_queues(
     duration: float,
     step: float,
@@ -154,7 +154,7 @@ def _book_queues(
     return calm, paused
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _blame(
     state: FloatArray,
     slots: AnyArray,
@@ -179,7 +179,7 @@ def _blame(
             accounts[index].blame += accounts[index].backlog * per_byte[slots[index].home]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _book_backlog(queue: Record, moved: float, duration: float, is_victim: bool) -> None:
     queue.area += (queue.old_backlog + queue.backlog) / 2 * duration
     queue.peak = max(queue.peak, queue.backlog)
@@ -193,14 +193,14 @@ def _book_backlog(queue: Record, moved: float, duration: float, is_victim: bool)
     queue.marks += queue.marking * moved / queue.packet
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _chance(queue: Record, backlog: float) -> float:
     if backlog <= queue.kmin:
         return 0.0
     return 1.0 if backlog > queue.kmax else queue.pmax * (backlog - queue.kmin) / (queue.kmax - queue.kmin)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _calm(queue: Record, moved: float, churn: float, duration: float, step: float) -> float:
     """How long this queue can go on as in the last step without anything for the controls to do.
 

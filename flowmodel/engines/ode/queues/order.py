@@ -5,9 +5,9 @@ has left and the next snapshot are its head, and leave in the proportions in whi
 """
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import LATE, SNAPSHOTS
@@ -36,7 +36,7 @@ class Order:
         return n_queued == (0 if self._thresholds else n_long)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _begin_step(
     duration: float,
     step: float,
@@ -67,7 +67,7 @@ def _begin_step(
     return n_queued, n_long
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _remember(
     queue: Record, number: int, accounts: AnyArray, places: FloatArray, snapshots: FloatArray
 ) -> None:
@@ -94,7 +94,7 @@ def _remember(
         snapshots[accounts[index].hop, chosen] = accounts[index].departed + accounts[index].backlog
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _weigh_head(
     queue: Record,
     number: int,

@@ -11,9 +11,9 @@ meets the same tolerance.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.integrator import dopri5
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
@@ -67,7 +67,7 @@ class Plant:
         return state
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _stride(
     state: FloatArray,
     scratch: FloatArray,
@@ -102,7 +102,7 @@ def _stride(
     return squares <= state.size
 
 
-@njit(cache=True)
+@compiled
 def _fastest_change(slope: FloatArray, slots: AnyArray) -> float:
     """The most by which the backlogs of one queue change, in bytes per second."""
     most, total, queue = 0.0, 0.0, slots[0].queue
@@ -113,13 +113,13 @@ def _fastest_change(slope: FloatArray, slots: AnyArray) -> float:
     return most
 
 
-@njit(cache=True)
+@compiled
 def _move(end: FloatArray, state: FloatArray, slope: FloatArray, duration: float) -> None:
     for index in range(state.size):
         end[index] = state[index] + duration * slope[index]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _slope(
     state: FloatArray,
     slope: FloatArray,
@@ -177,7 +177,7 @@ def _slope(
         slope[index] -= slope[dropped + index]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _open_gates(
     state: FloatArray,
     slots: AnyArray,
@@ -206,7 +206,7 @@ def _open_gates(
             gate.open = _open(gate, switches[gate.head])
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _open(gate: Record, switch: Record) -> float:
     """The part of the time that a link is not paused, averaged over the cycle of pause and resume.
 
@@ -222,7 +222,7 @@ def _open(gate: Record, switch: Record) -> float:
     return min(max(0.5 + (max(level, band / 2) - gate.held) / band, 0.0), 1.0)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _drop(
     state: FloatArray,
     slope: FloatArray,
@@ -248,7 +248,7 @@ def _drop(
         slope[dropped + index] = slope[index] * refused
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _class_share(queues: AnyArray, gates: AnyArray, busy: AnyArray, place: int) -> float:
     """What one class would get of its link if it wanted it all: strict priority, then weighted shares."""
     own, first, stop, level = queues[busy[place]], place, place + 1, 0.0

@@ -7,9 +7,9 @@ links' delays are not spent on the way, but added at the end.
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, KeyArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import (
@@ -62,7 +62,7 @@ class Probes:
         return n_finished, soonest
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _follow(
     now: float,
     duration: float,
@@ -122,7 +122,7 @@ def _follow(
     return kept, n_finished, soonest
 
 
-@njit(cache=True)
+@compiled
 def _keep_place(probe: Record, hop: Record, queue: Record) -> None:
     """A last byte skips a path that its row has left, and in a virtual output queue waits only for its turns."""
     if hop.firm == 0.0 and hop.share < 2 * UNUSED and probe.target < 0.0:
@@ -132,7 +132,7 @@ def _keep_place(probe: Record, hop: Record, queue: Record) -> None:
         probe.target = min(queue.old_served + max(hop.ahead, 1e-3), probe.target if is_short else np.inf)
 
 
-@njit(cache=True)
+@compiled
 def _open(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> None:
     for index in range(row.first, row.stop):
         own = np.int64(hops[index].queue)
@@ -143,7 +143,7 @@ def _open(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> N
     row.began = -1.0
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _close(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> float:
     """When the links of a message that has arrived can have carried it, and all that arrived before it.
 
@@ -161,14 +161,14 @@ def _close(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> 
     return carried
 
 
-@njit(cache=True)
+@compiled
 def _launch(probes: AnyArray, count: int, kind: int, row: int, hop: int, time: float, target: float) -> int:
     probe = probes[count]
     probe.kind, probe.row, probe.hop, probe.time, probe.target = kind, row, hop, time, target
     return count + 1
 
 
-@njit(cache=True)
+@compiled
 def _uniform(random: KeyArray) -> float:
     """SplitMix64."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -177,7 +177,7 @@ def _uniform(random: KeyArray) -> float:
     return float((key ^ (key >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _mark(
     now: float,
     duration: float,
@@ -222,7 +222,7 @@ def _mark(
     return count
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _leaves(probe: Record, queue: Record, now: float, duration: float) -> bool:
     """Whether the probe leaves its queue in this step. If so, its time becomes the time of that."""
     served = queue.served - queue.old_served
@@ -240,7 +240,7 @@ def _leaves(probe: Record, queue: Record, now: float, duration: float) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def _spread(
     probes: AnyArray, count: int, probe: Record, row: Record, hops: AnyArray, random: KeyArray
 ) -> int:
@@ -261,7 +261,7 @@ def _spread(
     return count
 
 
-@njit(cache=True)
+@compiled
 def _forward(probe: Record, row: Record, hops: AnyArray, random: KeyArray) -> None:
     """A single packet takes one path, and turns back at the receiver."""
     hop, probe.target = hops[probe.hop], -1.0
@@ -271,7 +271,7 @@ def _forward(probe: Record, row: Record, hops: AnyArray, random: KeyArray) -> No
         probe.hop = _pick(hops, hop.next_start, hop.next_stop, random)
 
 
-@njit(cache=True)
+@compiled
 def _pick(hops: AnyArray, start: int, stop: int, random: KeyArray) -> int:
     if stop <= start:
         return ARRIVED

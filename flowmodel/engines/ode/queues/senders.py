@@ -1,9 +1,9 @@
 """What each sender offers in a step: its control's rate, its window, and its turn at the NIC."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import SENDING
@@ -38,7 +38,7 @@ class Senders:
         )
 
 
-@njit(cache=True)
+@compiled
 def _carry_acks(
     live: IntArray,
     rows: AnyArray,
@@ -61,7 +61,7 @@ def _carry_acks(
         gates[number].room = room * (1 - gates[number].idle)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _plan(
     now: float,
     until: float,
@@ -108,7 +108,7 @@ def _plan(
     return until
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _take_turns(slots: AnyArray, sources: IntArray, gates: AnyArray) -> None:
     """Round robin at each NIC: cut the senders' rates to the level at which they fill it."""
     first = 0

@@ -6,9 +6,9 @@ Fluid has only their mean queue. The longer that is, the fewer are idle.
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.network import Network
 from flowmodel.transport.transport import Transport
@@ -41,7 +41,7 @@ class UnevenSpray(Control):
         return np.inf
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _update(
     live: IntArray,
     tc: int,

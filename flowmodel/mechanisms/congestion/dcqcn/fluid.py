@@ -7,9 +7,9 @@ ahead of the queues, which are then given each sender's mean rate over that tick
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import ARRIVED, FINISHED, GONE, RECEIVER, SENDING, SWITCH_ITSELF
@@ -64,7 +64,7 @@ class NicDcqcn(Control):
         return _update(now, until, live, self._tc, probes, self._rows, self._latest, self._nics, self._rules)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _update(
     now: float,
     until: float,
@@ -110,7 +110,7 @@ def _update(
     return soonest
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _count_bytes(nic: Record, rules: Record, row: Record) -> None:
     """Pauses and other flows may hold a sender below its rate, so the bytes are counted after each tick."""
     nic.count, nic.counted = nic.count + row.sent - nic.counted, row.sent
@@ -119,7 +119,7 @@ def _count_bytes(nic: Record, rules: Record, row: Record) -> None:
         _increase(nic, rules, row, nic.increase_due)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _increase(nic: Record, rules: Record, row: Record, next_due: float) -> None:
     if nic.stage >= rules.fast_recovery_steps:
         rise = nic.additive if nic.stage == rules.fast_recovery_steps else nic.hyper
@@ -128,7 +128,7 @@ def _increase(nic: Record, rules: Record, row: Record, next_due: float) -> None:
     nic.increase_due = next_due if nic.rate < row.line else np.inf
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _notify(nic: Record, rules: Record, time: float) -> None:
     """The first notification starts the clocks, and alone does not count towards alpha."""
     nic.last = time
@@ -141,7 +141,7 @@ def _notify(nic: Record, rules: Record, time: float) -> None:
     nic.cut_due = min(nic.cut_due, nic.first + ticks * rules.decrease_interval)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _age_alpha(nic: Record, rules: Record, time: float) -> None:
     """Run all alpha ticks up to ``time``. Only the first of them can have seen a notification."""
     ticks = math.floor((time + SAME_TIME - nic.alpha_due) / rules.alpha_interval) + 1
@@ -150,7 +150,7 @@ def _age_alpha(nic: Record, rules: Record, time: float) -> None:
         nic.flagged, nic.alpha_due = 0, nic.alpha_due + ticks * rules.alpha_interval
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _send(nic: Record, packet: float, until: float) -> None:
     """A new rate takes effect from the next packet, which at a low rate can be many ticks away."""
     sent = nic.pace * (until - nic.clock)
@@ -160,7 +160,7 @@ def _send(nic: Record, packet: float, until: float) -> None:
     nic.sent, nic.clock, nic.rest = nic.sent + sent, until, rest - math.floor(rest / packet) * packet
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _run_clocks(nic: Record, rules: Record, row: Record, until: float) -> None:
     while True:
         due = min(nic.cut_due, nic.increase_due)

@@ -1,9 +1,9 @@
 """DCTCP (RFC 8257) on fluid: the marked share of a window is the marking chance that its bytes met."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, IntArray, Record, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import LOSS, SENDING, TIMEOUT
 from flowmodel.mechanisms.congestion import Dctcp
@@ -35,7 +35,7 @@ class FluidDctcp(MarkedWindow):
         return _steer(live, self.tc, self._gain, self.packet, self.network.rows, self.flights, self._senders)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _steer(
     live: IntArray,
     tc: int,
@@ -73,7 +73,7 @@ def _steer(
     return settled
 
 
-@njit(cache=True)
+@compiled
 def _cut(flight: Record, sender: Record, part: float, packet: float, sent: float) -> None:
     flight.window = sender.slow_until = max(flight.window * (1 - part), packet)
     sender.cut_end, sender.unanswered = sent, 0.0

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, IntArray, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import GOLDEN, SENDING
 from flowmodel.mechanisms.congestion import Hpcc
@@ -81,7 +81,7 @@ class FluidHpcc(Window):
         )  # fmt: skip
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _sense(
     now: float,
     round_trip: float,
@@ -119,7 +119,7 @@ def _sense(
             flight.signal, meter.rates, meter.squares = max(flight.signal, meter.load), 0.0, 0.0
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _packets_waiting(streams: float, load: float) -> float:
     """The mean queue where evenly paced streams meet at random phases (N D/D/1). Fluid has none of it."""
     total, term, others = 0.0, 1.0, streams - 1
@@ -129,7 +129,7 @@ def _packets_waiting(streams: float, load: float) -> float:
     return load * total / 2
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _steer(
     live: IntArray,
     tc: int,

@@ -1,9 +1,9 @@
 """NSCC on fluid. Each rule acts on the part of a tick's ACKs that would meet its condition."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import EMPTY_BYTES, GOLDEN, SENDING
 from flowmodel.mechanisms.congestion.nscc import spec as rules
@@ -48,7 +48,7 @@ class FluidNscc(MarkedWindow):
         )  # fmt: skip
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _steer(
     now: float,
     until: float,
@@ -109,7 +109,7 @@ def _steer(
     return settled
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _read_acks(
     sender: Record, flight: Record, gains: Gains, delay: float, base: float, per_ack: float, packet: float
 ) -> float:
@@ -123,7 +123,7 @@ def _read_acks(
     return max(1 - per_ack * unmarked / covered, 0.0)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _adjust(sender: Record, unmarked: float, gains: Gains, delay: float) -> None:
     """The increase that so many bytes under unmarked ACKs earn."""
     sender.undelayed = sender.undelayed + unmarked if delay < rules.NO_DELAY else 0.0

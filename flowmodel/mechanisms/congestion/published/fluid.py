@@ -7,9 +7,9 @@ ordinary system, which scipy integrates ahead of the queues.
 import math
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.integrator import dopri5
 from flowmodel.engines.ode.network import Network
@@ -98,7 +98,7 @@ def _slowest_echo(network: Network) -> FloatArray:
     return delay
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def slopes(state: FloatArray, inputs: FloatArray, settings: FloatArray) -> FloatArray:
     """The right-hand side, for senders whose four states lie end to end."""
     g, cut_interval, alpha_interval, timer = settings[0], settings[1], settings[2], settings[3]
@@ -126,7 +126,7 @@ def slopes(state: FloatArray, inputs: FloatArray, settings: FloatArray) -> Float
     return slope
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _recall(
     tick: int,
     live: IntArray,
@@ -166,7 +166,7 @@ def _recall(
     return senders[:count], inputs[:count], state[: 4 * count], at_rest
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _store(senders: IntArray, state: FloatArray, duration: float, rows: AnyArray, states: FloatArray) -> None:
     for place in range(senders.size):
         row = rows[senders[place]]

@@ -1,9 +1,9 @@
 """Windows: a sender may have only so much in flight, and hears of a delivery a round trip after it."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import EMPTY_BYTES, SENDING
@@ -90,7 +90,7 @@ class MarkedWindow(Window):
         _sense(live, self.tc, self.network.rows, self.network.hops, self.network.queues, self.flights)
 
 
-@njit(cache=True)
+@compiled
 def _sense(
     live: IntArray,
     tc: int,
@@ -111,7 +111,7 @@ def _sense(
         flights[number].signal = 1 - unmarked
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _hear(
     until: float,
     step: float,
@@ -163,7 +163,7 @@ def _hear(
             flight.waited += flight.delay - row.round_trip
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _set_out(total: float, back: int, tick: int, times: FloatArray, history: FloatArray) -> float:
     """When the sender had sent just more than this total, looking from so many ticks back. Infinite if it has not."""
     depth, total = times.size, total + EMPTY_BYTES
@@ -178,7 +178,7 @@ def _set_out(total: float, back: int, tick: int, times: FloatArray, history: Flo
     return times[old] + part * (times[new] - times[old])
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _take_in(flight: Record, acked: float, signalled: float, current: bool) -> None:
     flight.fresh = max(acked - flight.acked, 0.0)
     if current:
@@ -188,7 +188,7 @@ def _take_in(flight: Record, acked: float, signalled: float, current: bool) -> N
     flight.acked, flight.signalled = acked, signalled
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _allow(duration: float, most: float, live: IntArray, tc: int, rows: AnyArray, flights: AnyArray) -> bool:
     """Set what each row may send in this tick. Returns whether ACKs come as fast as all of them deliver."""
     steady = True

@@ -5,9 +5,9 @@ takes the next lane at each such turn. So no lane has a cycle, and an intact Clo
 """
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import IntArray
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.hops import Hops
 
@@ -20,7 +20,7 @@ def lanes_of(fabric: Fabric, hops: Hops) -> IntArray:
     return _count_turns(slope[hops.link], hops.next_start, hops.next_stop)
 
 
-@njit(cache=True)
+@compiled
 def _count_turns(slope: IntArray, next_start: IntArray, next_stop: IntArray) -> IntArray:
     lane = np.zeros(slope.size, np.int64)
     for hop in range(slope.size):

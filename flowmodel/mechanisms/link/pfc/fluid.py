@@ -5,9 +5,9 @@ link at once, so the whole loop's delay is put on the pause frame.
 """
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, IntArray, Record, record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
@@ -33,7 +33,7 @@ class PauseFrames(Control):
         )
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _update(
     now: float, until: float, tick: int, busy: AnyArray, gates: AnyArray, switches: AnyArray, relays: AnyArray
 ) -> float:
@@ -64,7 +64,7 @@ def _update(
     return soonest
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _crossing(relay: Record, now: float, excess: float, threshold: float) -> float:
     """When the excess passed the threshold, on a straight line from the last tick."""
     if (relay.excess - threshold) * (excess - threshold) >= 0.0:

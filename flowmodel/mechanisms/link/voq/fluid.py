@@ -1,9 +1,9 @@
 """An egress port shares its grants equally among its virtual output queues, and each of those among its flows."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import AnyArray, FloatArray, Record
+from flowmodel.compiler import compiled
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import SENDING
@@ -27,7 +27,7 @@ class Grants:
         )  # fmt: skip
 
 
-@njit(cache=True)
+@compiled
 def _note_peaks(busy: AnyArray, gates: AnyArray, held: FloatArray, peak: FloatArray) -> None:
     for number in busy:
         held[gates[number].head] = 0.0
@@ -37,7 +37,7 @@ def _note_peaks(busy: AnyArray, gates: AnyArray, held: FloatArray, peak: FloatAr
         peak[switch] = max(peak[switch], held[switch])
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _share(
     duration: float,
     busy: AnyArray,
@@ -69,7 +69,7 @@ def _share(
             hop.ahead = accounts[index].backlog * service / due if gate.ordered else queue.backlog
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _level(
     queue: Record, service: float, accounts: AnyArray, hops: AnyArray, members: FloatArray, wanted: FloatArray
 ) -> float:

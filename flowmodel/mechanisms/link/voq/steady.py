@@ -1,9 +1,9 @@
 """The bytes that wait for credit at the first switch of a scheduled fabric."""
 
 import numpy as np
-from numba import njit
 
 from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.transport.transport import Transport
 from flowmodel.workload.graph import Workload
@@ -50,7 +50,7 @@ def _first_switch(fabric: Fabric) -> IntArray:
     ]
 
 
-@njit(cache=True)
+@compiled
 def _handed_over(src: IntArray, start: FloatArray, duration: FloatArray) -> FloatArray:
     """When each flow's last byte has left its sender, were the sender's flows sent one after another."""
     end = start + duration
@@ -60,7 +60,7 @@ def _handed_over(src: IntArray, start: FloatArray, duration: FloatArray) -> Floa
     return end
 
 
-@njit(cache=True)
+@compiled
 def _peak(
     switch: IntArray, time: FloatArray, slope_step: FloatArray, limit_step: FloatArray
 ) -> tuple[int, float]:
