@@ -40,7 +40,23 @@ def spans(starts: AnyArray, counts: AnyArray) -> IntArray:
 
 def group(keys: AnyArray, n_keys: int) -> tuple[IntArray, IntArray]:
     """``(starts, order)`` such that ``order[starts[k]:starts[k + 1]]`` lists the places that hold ``k``."""
-    return offsets(np.bincount(keys, minlength=n_keys)), np.argsort(keys, kind="stable")
+    counts = np.bincount(keys, minlength=n_keys)
+    narrow = keys.astype(np.uint16) if counts.size <= 1 << 16 else keys  # which numpy sorts by radix
+    return offsets(counts), np.argsort(narrow, kind="stable")
+
+
+def runs(*columns: AnyArray) -> tuple[IntArray, IntArray]:
+    """Where each run of equal rows of some columns begins, and how long it is.
+
+    >>> [each.tolist() for each in runs(np.array([4, 4, 4, 1]), np.array([0, 0, 2, 2]))]
+    [[0, 2, 3], [2, 1, 1]]
+    """
+    changes = np.zeros(columns[0].size + 1, bool)
+    changes[0] = changes[-1] = True
+    for column in columns:
+        changes[1:-1] |= column[1:] != column[:-1]
+    bounds = np.flatnonzero(changes)
+    return bounds[:-1], bounds[1:] - bounds[:-1]
 
 
 def occurrence(keys: AnyArray) -> IntArray:
@@ -93,19 +109,15 @@ def distinct(*columns: AnyArray) -> list[tuple[tuple[Any, ...], IntArray]]:
     >>> [(row, at.tolist()) for row, at in distinct(np.array([2, 1, 2]), np.array([0.5, 0.5, 0.5]))]
     [((1, 0.5), [1]), ((2, 0.5), [0, 2])]
     """
-    if not (size := columns[0].size):
+    if not columns[0].size:
         return []
-    changes = np.zeros(size, bool)
-    changes[0] = True
-    for column in columns:
-        changes[1:] |= column[1:] != column[:-1]
-    starts = np.flatnonzero(changes)  # like rows mostly come in runs, so only each run's first is sorted
+    starts, lengths = runs(*columns)  # like rows mostly come in runs, so only each run's first is sorted
     code = np.zeros(starts.size, int)
     for column in columns:
         values = np.unique(column[starts])
         code = code * values.size + np.searchsorted(values, column[starts])
         code = (np.cumsum(np.bincount(code) > 0) - 1)[code]
-    code = code.astype(np.min_scalar_type(code.max())).repeat(np.diff(starts, append=size))
+    code = code.astype(np.min_scalar_type(code.max())).repeat(lengths)
     bounds, order = group(code, 0)
     return [(tuple(column[at[0]].item() for column in columns), at) for at in np.split(order, bounds[1:-1])]
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowmodel.arrays import IntArray
+from flowmodel.arrays import AnyArray, IntArray, offsets
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.nodes import HOST, Nodes
@@ -24,6 +23,16 @@ def require_cables(n_cables: int) -> None:
     require_memory(n_cables * BYTES_PER_CABLE, f"a fabric of {n_cables:,} cables or more")
 
 
+class _Cables(NamedTuple):
+    """Like cables from ``a`` to ``b``, two arrays of one shape."""
+
+    a: AnyArray
+    b: AnyArray
+    speed: float
+    delay: float
+    tier: int
+
+
 class Cabling:
     """Collects nodes and cables. Add the endpoints first."""
 
@@ -32,7 +41,8 @@ class Cabling:
         self._node_tiers = {HOST: 0}
         self._blocks: list[tuple[int, int]] = []
         self._cable_tiers: dict[str, int] = {}
-        self._cables: list[list[Any]] = []
+        self._cables: list[_Cables] = []
+        self._n_cables = 0
 
     def endpoints(self, count: int) -> IntArray:
         """Add endpoints, named ``h0``, ``h1``, ..., and return their numbers."""
@@ -59,12 +69,13 @@ class Cabling:
         count = math.prod(np.broadcast_shapes(np.shape(a), np.shape(b))) * parallel
         if not count:
             return
-        require_cables(count + sum(cables[0].size for cables in self._cables))
-        ends = [np.repeat(end.ravel(), parallel) for end in np.broadcast_arrays(a, b)]
-        name = tier or "-".join(self._tier_name(end[0]) for end in ends)
+        require_cables(self._n_cables + count)
+        a, b, _ = np.broadcast_arrays(np.array(a)[..., None], np.array(b)[..., None], np.empty(parallel))
+        name = tier or "-".join(self._tier_name(end.flat[0]) for end in (a, b))
         code = self._cable_tiers.setdefault(name, len(self._cable_tiers))
         speed, delay = self._speed if speed is None else speed, self._delay if delay is None else delay
-        self._cables.append([*ends, *(np.full(count, value) for value in (float(speed), float(delay), code))])
+        self._cables.append(_Cables(a, b, float(speed), float(delay), code))
+        self._n_cables += count
 
     def _tier_name(self, node: int) -> str:
         block = np.searchsorted(np.cumsum([size for _, size in self._blocks]), node, side="right")
@@ -75,6 +86,17 @@ class Cabling:
     def fabric(self, layout: Any = None, assumptions: Sequence[Note] = ()) -> Fabric:
         codes, sizes = zip(*self._blocks, strict=True)
         nodes = Nodes(np.repeat(codes, sizes), tuple(self._node_tiers))
-        a, b, speed, delay, tier = map(np.concatenate, zip(*self._cables, strict=True))
-        fabric = Fabric.of_cables(nodes, a, b, speed, delay, tier, tuple(self._cable_tiers))
-        return replace(fabric, layout=layout, assumptions=tuple(assumptions))
+        a, b, *figures = zip(*self._cables, strict=True)
+        counts = np.array([2 * ends.size for ends in a])
+        tail, head = np.empty((2, counts.sum()), np.result_type(*{ends.dtype for ends in (*a, *b)}))
+        for first, cables in zip(offsets(counts), self._cables, strict=False):
+            out, back = (
+                ends[first : first + 2 * cables.a.size].reshape(*cables.a.shape, 2) for ends in (tail, head)
+            )
+            out[..., 0] = back[..., 1] = cables.a
+            out[..., 1] = back[..., 0] = cables.b
+        speed, delay, tier = (np.repeat(figure, counts) for figure in figures)
+        tiers = tuple(self._cable_tiers)
+        return Fabric(
+            nodes, tail, head, speed, delay, tier, tiers, layout=layout, assumptions=tuple(assumptions)
+        )

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from flowmodel.arrays import IntArray
+from flowmodel.arrays import IntArray, spans
 from flowmodel.errors import ScenarioError, under
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
@@ -56,48 +56,51 @@ class Failure(Spec):
 
 def apply_failures(fabric: Fabric, failures: Sequence[Failure], seed: int, until: float = 0.0) -> Fabric:
     """The fabric with the failures that have struck by the time ``until``. Link numbers stay as they were."""
-    if not failures:
-        return fabric
-    left = np.ones(fabric.n_links // 2)
-    loss = np.zeros(left.size) if fabric.loss is None else fabric.loss[::2].copy()
-    touched = left.copy()  # as `left`, but with the failures still to come, and below 1 for a lossy cable
-    assumptions, warnings = list(fabric.assumptions), list(fabric.warnings)
-    for number, failure in sorted(enumerate(failures), key=lambda entry: entry[1].at):
-        with under("failures", number):
-            cables = _cables(failure, fabric, touched, generator(seed, "failures", number))
-        touched[cables] *= failure.remaining / 2
-        if failure.at <= until:
+    return Damage(fabric, failures, seed).at(until) if failures else fabric
+
+
+class Damage:
+    """The cables that some failures strike, found once for all the times at which the fabric is wanted."""
+
+    def __init__(self, fabric: Fabric, failures: Sequence[Failure], seed: int) -> None:
+        left = np.ones(fabric.n_links // 2)
+        loss = np.zeros(left.size) if fabric.loss is None else fabric.loss[::2].copy()
+        touched = left.copy()  # as `left`, but below 1 for a lossy cable too
+        assumptions, warnings, strikes = list[Note](), list[Note](), []
+        for number, failure in sorted(enumerate(failures), key=lambda entry: entry[1].at):
+            with under("failures", number):
+                cables = _cables(failure, fabric, touched, generator(seed, "failures", number))
+            touched[cables] *= failure.remaining / 2
             left[cables] *= failure.remaining
             loss[cables] += (1 - loss[cables]) * (failure.loss or 0)
-        if fraction := failure.random_cables or failure.random_switches:
-            noun = "cables" if failure.random_cables else "switches"
-            if cables.size:
-                assumptions.append(
-                    Note(
-                        "random-failures",
-                        f"Failing {fraction:g} of the {noun} at random hit {cables.size:,} cable(s).",
-                        "failures",
-                    )
-                )
-            else:
-                warnings.append(
-                    Note(
-                        "none-failed",
-                        f"{fraction:g} of the {noun} rounds to none, so none failed at random.",
-                        "failures",
-                    )
-                )
-    return replace(
-        fabric,
-        capacity=fabric.capacity * left.repeat(2),
-        loss=loss.repeat(2) if loss.any() else None,
-        assumptions=tuple(assumptions),
-        warnings=tuple(warnings),
-    )
+            strikes.append((np.full(cables.size, float(failure.at)), cables, left[cables], loss[cables]))
+            if failure.random_cables or failure.random_switches:
+                (assumptions if cables.size else warnings).append(_drawn(failure, cables.size))
+        self._fabric = fabric.with_notes(assumptions, warnings)
+        # For each cable of each failure in turn: when it is struck, and how that leaves it.
+        self._time, self._cable, self._left, self._loss = map(np.concatenate, zip(*strikes, strict=True))
+
+    def at(self, time: float) -> Fabric:
+        """The fabric with the failures that have struck by then."""
+        fabric, struck = self._fabric, slice(np.searchsorted(self._time, time, "right"))
+        links, capacity, loss = 2 * self._cable[struck, None] + [0, 1], fabric.capacity.copy(), fabric.loss
+        np.minimum.at(capacity, links, fabric.capacity[links] * self._left[struck, None])
+        if self._loss[struck].any():
+            loss = np.zeros(fabric.n_links) if loss is None else loss.copy()
+            np.maximum.at(loss, links, self._loss[struck, None])
+        return replace(fabric, capacity=capacity, loss=loss if loss is not None and loss.any() else None)
+
+
+def _drawn(failure: Failure, n_cables: int) -> Note:
+    """What a random failure came to."""
+    noun = "cables" if failure.random_cables else "switches"
+    share = f"{failure.random_cables or failure.random_switches:g} of the {noun}"
+    if n_cables:
+        return Note("random-failures", f"Failing {share} at random hit {n_cables:,} cable(s).", "failures")
+    return Note("none-failed", f"{share} rounds to none, so none failed at random.", "failures")
 
 
 def _cables(failure: Failure, fabric: Fabric, left: np.ndarray, rng: np.random.Generator) -> IntArray:
-    a, b = fabric.tail[::2], fabric.head[::2]
     if failure.cable is not None:
         with under("cable"):
             return _named_cable(failure.cable, failure.index, fabric, left)
@@ -112,7 +115,8 @@ def _cables(failure: Failure, fabric: Fabric, left: np.ndarray, rng: np.random.G
         leaves = fabric.head[fabric.tail < fabric.n_endpoints]
         inner = np.setdiff1d(np.arange(fabric.n_endpoints, fabric.n_nodes), leaves)
         switches = _sample(inner, failure.random_switches or 0, rng)
-    return np.flatnonzero(np.isin(a, switches) | np.isin(b, switches))
+    starts, links = fabric.wiring.by_tail
+    return np.unique(links[spans(starts[switches], starts[switches + 1] - starts[switches])] // 2)
 
 
 def _sample(candidates: IntArray, fraction: float, rng: np.random.Generator) -> IntArray:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, BoolArray, FloatArray, IntArray, KeyArray, group, occurrence
+from flowmodel.arrays import AnyArray, BoolArray, FloatArray, IntArray, KeyArray
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.interop import edge_list
 from flowmodel.fabric.nodes import Nodes, is_endpoint_id, named_nodes
 from flowmodel.fabric.ports import PORT, nic_name, port_key, without_port
 from flowmodel.fabric.servers.servers import Servers
+from flowmodel.fabric.wiring import Wiring
 from flowmodel.notes import Note
 from flowmodel.units import GBPS, Rate, Time
 from flowmodel.wording import listed, natural
@@ -72,6 +73,18 @@ class Fabric:
     """Set if some capacities only hold a place. Such a fabric can be described, and nothing more."""
     port: AnyArray | None = None
     """The port by which each link leaves its tail, as text, if the file names any. It is empty where unknown."""
+    wiring: Wiring = field(default=None, repr=False)  # type: ignore[assignment]
+    """It is made with the fabric, and a copy keeps it unless it has other nodes or cables."""
+
+    def __post_init__(self) -> None:
+        old, counts = self.wiring, (self.n_endpoints, self.n_nodes)
+        if not (
+            old
+            and old.tail is self.tail
+            and old.head is self.head
+            and (old.n_endpoints, old.n_nodes) == counts
+        ):
+            object.__setattr__(self, "wiring", Wiring(self.tail, self.head, *counts))
 
     @staticmethod
     def of_cables(
@@ -154,9 +167,19 @@ class Fabric:
     def alive(self) -> BoolArray:
         return self.capacity > 0
 
-    @cached_property
+    @property
     def between_switches(self) -> BoolArray:
-        return (self.tail >= self.n_endpoints) & (self.head >= self.n_endpoints)
+        return self.wiring.between_switches
+
+    @cached_property
+    def scale_out(self) -> BoolArray:
+        """Whether each link is one of ``network``, and not inside a server."""
+        return np.arange(self.n_links) < self.network.n_links
+
+    @property
+    def level(self) -> IntArray:
+        """Each node's distance from the nearest endpoint, failed cables counted; -1 if no cables lead to one."""
+        return self.wiring.level
 
     @cached_property
     def line_rate(self) -> FloatArray:
@@ -170,11 +193,10 @@ class Fabric:
             rate[gpus] = rate[owner] / np.bincount(owner)[owner]
         return rate
 
-    @cached_property
+    @property
     def parallel_index(self) -> IntArray:
         """Each link's place among the cables that join the same two nodes."""
-        a, b = self.tail[::2], self.head[::2]
-        return occurrence(np.minimum(a, b) * self.n_nodes + np.maximum(a, b)).repeat(2)
+        return self.wiring.parallel_index
 
     def links_between(self, a: IntArray, b: IntArray, keys: KeyArray) -> IntArray:
         """A working link from each ``a`` to its ``b``, or -1. The key picks among parallel cables."""
@@ -293,12 +315,8 @@ class Fabric:
                 graph, nodes = self.network_as_built, [nic]
         if nodes == [-1]:
             raise ScenarioError(self.nodes.unknown(name))
-        starts, links = graph._links_by_tail
+        starts, links = graph.wiring.by_tail
         return links[starts[nodes[0]] : starts[nodes[-1] + 1]]
-
-    @cached_property
-    def _links_by_tail(self) -> tuple[IntArray, IntArray]:
-        return group(self.tail, self.n_nodes)
 
     def link_at(self, name: str, port: str, *, own_first: bool = True) -> int:
         """The link that leaves a node by a port. A host's port may also be the name of a NIC, such as ``mlx5_1``."""

@@ -19,21 +19,9 @@ def components(fabric: Fabric, links: BoolArray) -> IntArray:
     return connected_components(adjacency(fabric, links), directed=False)[1]
 
 
-def levels(fabric: Fabric) -> IntArray:
-    """Each node's level, failed cables counted; -1 if no cables lead to an endpoint."""
-    level = np.where(np.arange(fabric.n_nodes) < fabric.n_endpoints, 0, -1)
-    tail, head, height = fabric.tail, fabric.head, 0
-    while True:
-        onward = level[head] < 0
-        tail, head = tail[onward], head[onward]
-        if not (reached := head[level[tail] == height]).size:
-            return level
-        level[reached] = height = height + 1
-
-
 def is_layered(fabric: Fabric) -> bool:
     """Whether every cable runs between two levels, as in a Clos fabric."""
-    level = levels(fabric)
+    level = fabric.level
     return not ((level[fabric.tail] == level[fabric.head]) & (level[fabric.tail] >= 0)).any()
 
 
@@ -52,3 +40,7 @@ def endpoints_below(fabric: Fabric, level: IntArray) -> FloatArray:
         below += np.bincount(upper[step], below[lower[step]], fabric.n_nodes)
         np.minimum(below, fabric.n_endpoints, out=below)
     return below
+
+
+def levels(fabric: Fabric) -> IntArray:
+    return fabric.level

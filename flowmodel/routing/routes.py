@@ -99,7 +99,7 @@ class Routes:
         background = 0.0 if self.background is None else self.background
         load = self.on_links(per_column + background)
         capacity = self.fabric.capacity if self.fabric else self.on_links(self.capacity + background)
-        return np.divide(load, capacity, out=np.zeros(load.size), where=capacity > 0)
+        return np.divide(load, capacity, out=load, where=capacity > 0)  # a failed link has no load
 
     def with_resource(self, name: str, use: csr_array, capacity: FloatArray) -> "Routes":
         """These routes with more columns: ``use`` has a row for each of ours."""
@@ -139,4 +139,4 @@ class Routes:
 
     def on_links(self, per_column: FloatArray) -> FloatArray:
         """Share out an amount per column, such as bytes, among the physical links."""
-        return per_column[self.column] / self.links_per_column[self.column]
+        return (per_column / np.maximum(self.links_per_column, 1))[self.column]

@@ -4,7 +4,7 @@ The functions whose names end in ``_of`` are cached stages. A study varies a run
 scenario, or by giving ``solve`` a changed problem, as in ``solve(scenario, replace(problem, policy=Spray()))``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from flowmodel.arrays import IntArray
 from flowmodel.engines.flow.simulate import FlowPilot, steady_rates
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError, under
-from flowmodel.fabric.failures import apply_failures
+from flowmodel.fabric.failures import Damage, apply_failures
 from flowmodel.fabric.graph import Fabric
 from flowmodel.items.jobs import has_queue
 from flowmodel.parameters import Calibrated
@@ -210,8 +210,10 @@ def workload_on(
 
 
 def _problem(scenario: Scenario, intact: Fabric, fabric: Fabric, workload: Workload) -> Problem:
-    left = partial(apply_failures, intact, scenario.failures, scenario.seed)
-    failures = tuple((time, partial(left, until=time)) for time in scenario.failure_times)
+    failures: tuple[tuple[float, Callable[[], Fabric]], ...] = ()
+    if times := scenario.failure_times:
+        damage = Damage(intact, scenario.failures, scenario.seed)
+        failures = tuple((time, partial(damage.at, time)) for time in times)
     settings = _policy(scenario, intact), scenario.switches, scenario.allocation, scenario.seed
     return Problem(fabric, workload, *settings, FlowPilot(), failures, intact=intact)
 

@@ -7,10 +7,11 @@ the links between two colours equally. So routing on the merged graph is exact.
 """
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, offsets
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, offsets, runs
 from flowmodel.fabric.graph import Fabric
 from flowmodel.seeds import mix
 
@@ -32,54 +33,80 @@ class Lumped(NamedTuple):
     delay: FloatArray
 
 
+_LUMPED = WeakKeyDictionary[Fabric, Lumped]()
+"""Each fabric that is still in use, lumped with no link kept apart."""
+
+
 def lump(fabric: Fabric, apart: BoolArray | None = None, merge: bool = True) -> Lumped:
     """Lump ``fabric``, keeping the links of ``apart`` in columns of their own, or all if not ``merge``."""
-    inner = fabric.between_switches & fabric.alive
-    links = np.flatnonzero(inner)
-    tail, head = fabric.tail[links] - fabric.n_endpoints, fabric.head[links] - fabric.n_endpoints
-    alone = np.zeros(fabric.n_nodes, bool)
-    alone[fabric.head[fabric.tail < fabric.n_endpoints]] = True
-    own = np.zeros(fabric.n_links // 2, bool) if apart is None else apart[::2] | apart[1::2]
-    own |= not merge
-    alone[fabric.tail[own.repeat(2)]] = True
-    kind = _cable_kinds(fabric, own).repeat(2)[links]
-    colour = _refine(alone[fabric.n_endpoints :], tail, head, kind)
+    if not merge:
+        return _lump(fabric, np.ones(fabric.n_links // 2, bool))
+    if apart is not None:
+        return _lump(fabric, apart[::2] | apart[1::2])
+    if fabric not in _LUMPED:
+        _LUMPED[fabric] = _lump(fabric, np.zeros(fabric.n_links // 2, bool))
+    return _LUMPED[fabric]
 
-    # One switch of each colour has every edge of that colour, so its links are enough to list the edges.
-    _, chosen = np.unique(colour, return_index=True)
-    key = kind + mix(colour, 1)[tail] + mix(colour, 2)[head]
-    sample = np.flatnonzero(chosen[colour][tail] == tail)
-    keys, first, fanout = np.unique(key[sample], return_index=True, return_counts=True)
-    column = np.arange(fabric.n_links)
-    if keys.size < links.size:
-        column[~inner] = np.arange(fabric.n_links - links.size)
-        column[links] = fabric.n_links - links.size + np.searchsorted(keys, key)
-    order = np.lexsort((sample[first], colour[tail[sample[first]]]))
-    edges = sample[first[order]]
+
+def _lump(fabric: Fabric, own: BoolArray) -> Lumped:
+    """``own`` marks the cables that stay apart. Like cables mostly come in runs, which are hashed and sorted as one."""
+    first_switch, inner = fabric.n_endpoints, fabric.between_switches & fabric.alive
+    alone = np.zeros(fabric.n_nodes, bool)
+    alone[fabric.head[fabric.tail < first_switch]] = True
+    alone[fabric.tail[own.repeat(2)]] = True
+    cables = np.flatnonzero(inner[::2])
+    a, b = (ends[::2][cables] - first_switch for ends in (fabric.tail, fabric.head))
+    kind = _cable_kinds(fabric, own)[cables]
+    colour = _refine(alone[first_switch:], a, b, kind)
+
+    narrow = colour.astype(np.int32)
+    begins, lengths = runs(narrow[a], narrow[b], kind)
+    ends = np.column_stack([colour[a[begins]], colour[b[begins]]])
+    key = kind[begins, None] + mix(ends, 1) + mix(ends[:, ::-1], 2)  # for each run, each way
+    _, first, edge = np.unique(key.ravel(), return_index=True, return_inverse=True)
+    n_others = fabric.n_links - 2 * cables.size
+    if first.size == 2 * cables.size:
+        column = np.arange(fabric.n_links)
+    else:
+        column = np.empty(fabric.n_links, np.int64)
+        column[~inner] = np.arange(n_others)
+        column[inner] = (n_others + edge.reshape(-1, 2)).repeat(lengths, axis=0).ravel()
+    tail, head, size = ends.ravel()[first], ends.ravel()[first ^ 1], np.bincount(colour)
+    order = np.lexsort((first, tail))
+    links = (2 * cables[begins[first // 2]] + first % 2)[order]  # one of each edge
     return Lumped(
-        colour=np.concatenate([np.full(fabric.n_endpoints, -1), colour]),
+        colour=np.concatenate([np.full(first_switch, -1), colour]),
         column=column,
-        starts=offsets(np.bincount(colour[tail[edges]], minlength=chosen.size)),
-        head=colour[head[edges]],
-        edge_column=column[links[edges]],
-        fanout=fanout[order].astype(float),
-        capacity=fabric.capacity[links[edges]],
-        delay=fabric.delay[links[edges]],
+        starts=offsets(np.bincount(tail, minlength=size.size)),
+        head=head[order],
+        edge_column=column[links],
+        fanout=(np.bincount(edge, lengths.repeat(2)) / size[tail])[order],
+        capacity=fabric.capacity[links],
+        delay=fabric.delay[links],
     )
 
 
 def _cable_kinds(fabric: Fabric, own: BoolArray) -> KeyArray:
-    """A key per cable that only cables which may be merged have in common."""
-    identity = np.where(own, np.arange(own.size) + len(fabric.tiers), fabric.tier[::2])
-    return mix(fabric.capacity[::2].view(np.uint64), fabric.delay[::2].view(np.uint64), identity)
+    """An odd key per cable that only cables which may be merged have in common."""
+    capacity, delay, identity = fabric.capacity[::2], fabric.delay[::2], fabric.tier[::2]
+    if own.any():
+        identity = np.where(own, np.arange(own.size) + len(fabric.tiers), identity)
+    at, lengths = runs(capacity, delay, identity)
+    return (mix(capacity[at].view(np.uint64), delay[at].view(np.uint64), identity[at]) | np.uint64(1)).repeat(
+        lengths
+    )
 
 
-def _refine(alone: BoolArray, tail: IntArray, head: IntArray, kind: KeyArray) -> IntArray:
+def _refine(alone: BoolArray, a: IntArray, b: IntArray, kind: KeyArray) -> IntArray:
     """The coarsest stable colouring. A multiset is compared by a 64-bit sum of its members' hashes."""
     _, colour = np.unique(np.where(alone, np.arange(alone.size), -1), return_inverse=True)
+    member = np.empty(kind.size, np.uint64)
     while 0 < (count := colour.max(initial=-1) + 1) < alone.size:
-        signature = mix(colour, 3)
-        np.add.at(signature, tail, mix(colour, 4)[head] * (kind | np.uint64(1)))
+        signature, hashed = mix(colour, 3), mix(colour, 4)
+        for tail, head in ((a, b), (b, a)):
+            np.add.at(
+                signature, tail, np.multiply(hashed.take(head, out=member, mode="clip"), kind, out=member)
+            )
         _, colour = np.unique(signature, return_inverse=True)
         if colour.max() + 1 == count:
             break
