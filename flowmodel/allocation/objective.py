@@ -28,6 +28,8 @@ class Contest(NamedTuple):
     """The payload that each row delivers per byte of its own: 1 for a flow."""
     tc: IntArray
     """Each row's traffic class."""
+    log_prices: FloatArray | None = None
+    """The logarithm of each column's price at the run's last solve. A solver may start from it, and update it."""
 
 
 class Objective(Family):

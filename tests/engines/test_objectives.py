@@ -1,4 +1,4 @@
-"""The allocations that cvxpy solves."""
+"""The allocations that a solver works out."""
 
 import cvxpy as cp
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array
 
 import flowmodel as fm
-from flowmodel.allocation import packing
+from flowmodel.allocation import fair, packing, prices
 from flowmodel.allocation.fair import AlphaFair, Proportional
 from flowmodel.allocation.linear import MaxThroughput, MinMakespan
 from flowmodel.allocation.objective import Contest
@@ -94,6 +94,50 @@ def test_no_feasible_change_improves_fair_rates(seed, alpha):
     assert -linprog(-gradient, use, np.ones(len(use))).fun == pytest.approx(gradient @ x, rel=1e-6)
 
 
+@pytest.mark.parametrize("alpha", [0.5, 1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_fair_rates_match_cvxpy(seed, alpha):
+    contest = random_contest(seed)
+    x = cp.Variable(contest.rows.size)
+    utility = cp.log(x) if alpha == 1 else cp.power(x, 1 - alpha) / (1 - alpha)
+    cp.Problem(cp.Maximize(cp.sum(utility)), [contest.matrix.T @ x <= contest.capacity / 1e10]).solve(
+        "CLARABEL"
+    )
+    assert_allclose(AlphaFair(alpha=alpha).rates(contest) / 1e10, x.value, rtol=2e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.5, 1, 8, 50])
+@pytest.mark.parametrize("blur", [0, 1e-6, 1])
+def test_prices_prove_the_rates_from_any_start(alpha, blur):
+    """There are more columns than rows, and without much blur they are dependent or nearly so."""
+    rng = np.random.default_rng(7)
+    for n_rows in (3, 6, 40):
+        uses = (rng.random((n_rows, 60)) < 0.2) | np.eye(n_rows, 60, dtype=bool)
+        use = (uses * (1 + blur * rng.random(uses.shape)))[:, uses.any(axis=0)]
+        worth, answers = rng.choice([1.0, 8.0], n_rows), []
+        for price in (np.zeros(use.shape[1]), 10 ** rng.uniform(-6, 6, use.shape[1])):
+            answers.append(x := prices.fair_rates(csr_array(use), worth, float(alpha), price))
+            assert_allclose(worth * x**-alpha, use @ price, rtol=1e-10)
+            assert (x @ use).max() <= 1 + 2e-12 and price.min() >= 0
+            assert_allclose((x @ use)[price > 0], 1, rtol=2e-12)
+        assert_allclose(*answers, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("routing", ["ecmp", "spray"])
+def test_neither_warm_starts_nor_classes_change_a_run(routing, run, monkeypatch):
+    def finish():
+        workload = [{"kind": "poisson", "load": 0.8, "flows": 20}, {"kind": "permutation", "size": "1MB"}]
+        failures = [{"random_cables": 0.1, "capacity": 0.5, "at": "20us"}]
+        keys = {"routing": routing, "allocation": "proportional", "workload": workload, "failures": failures}
+        return run(fabric={"kind": "fat-tree", "k": 4}, **keys).flows.finish_s
+
+    warm, solve = finish(), fair._fair_rates
+    monkeypatch.setattr(fair, "MOST_COUPLED", 0)
+    assert_allclose(finish(), warm, rtol=1e-8)
+    monkeypatch.setattr(fair, "_fair_rates", lambda contest, a: solve(contest._replace(log_prices=None), a))
+    assert_allclose(finish(), warm, rtol=1e-8)
+
+
 def test_a_folded_row_counts_as_its_streams():
     # Four streams in step, each beside one flow on its link, get half, as four flows would.
     matrix = csr_array(np.vstack([np.full(4, 0.25), np.eye(4)]))
@@ -125,19 +169,21 @@ def test_max_min_by_repeated_linear_programs_equals_the_flow_engine(seed):
 
 @pytest.mark.parametrize("allocation", ["proportional", "max-throughput", "min-makespan"])
 def test_flows_that_end_together_take_one_solve(allocation, run, monkeypatch):
-    solves, solve = [], cp.Problem.solve
-    monkeypatch.setattr(cp.Problem, "solve", lambda *given, **keys: solves.append(solve(*given, **keys)))
+    kind = {"proportional": Proportional, "max-throughput": MaxThroughput, "min-makespan": MinMakespan}[
+        allocation
+    ]
+    solves, rates = [], kind.rates
+    monkeypatch.setattr(kind, "rates", lambda *given: solves.append(1) or rates(*given))
     workload = {"kind": "all-to-all", "size": "128MB"}
     result = run(
         fabric={"kind": "fat-tree", "k": 8}, routing="spray", allocation=allocation, workload=workload
     )
     assert result.makespan_s == pytest.approx(127e6 / 50e9)
-    assert len(solves) <= 3
+    assert 1 <= len(solves) <= 3
 
 
-@pytest.mark.parametrize("allocation", ["proportional", "max-throughput"])
 @pytest.mark.parametrize("status", ["optimal_inaccurate", "failed"])
-def test_a_solver_in_trouble_is_an_error(allocation, status, monkeypatch):
+def test_a_solver_in_trouble_is_an_error(status, monkeypatch):
     def solve(problem, **options):
         if status == "failed":
             raise cp.SolverError
@@ -147,13 +193,24 @@ def test_a_solver_in_trouble_is_an_error(allocation, status, monkeypatch):
     with pytest.raises(
         SolverError, match=f"no exact optimum .its status: {status}.. Use allocation: max-min"
     ):
-        fm.run(two_links(allocation))
+        fm.run(two_links("max-throughput"))
 
 
 def test_a_problem_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(packing, "MOST_DISTINCT", 2)
     with pytest.raises(TooLargeError, match="The limits are 2 for the smaller side.*Use allocation: max-min"):
+        MaxThroughput().rates(random_contest(1))
+    monkeypatch.setattr(prices, "MOST_COUPLED", 2)
+    with pytest.raises(
+        TooLargeError, match="links to each other, and the limit is 2. Use allocation: max-min"
+    ):
         Proportional().rates(random_contest(1))
+
+
+def test_prices_that_do_not_settle_are_an_error(monkeypatch):
+    monkeypatch.setattr(prices, "MOST_ROUNDS", 1)
+    with pytest.raises(SolverError, match="no exact rates for alpha = 1. Use allocation: max-min"):
+        fm.run(two_links("proportional"))
 
 
 def test_alpha_must_be_in_range():

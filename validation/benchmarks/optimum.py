@@ -11,6 +11,7 @@ from validation.common import ROOT, peak_gb, table, verdict
 TITLE = "Optimisation and failure studies"
 MOST_GB = 4
 PERMUTATION = {"workload": {"kind": "permutation", "size": "1GB"}}
+POISSON = {"workload": {"kind": "poisson", "load": 0.5, "flows": 500}}
 ONE_PERCENT = {"failures": {"random_cables": 0.01}}
 DRAGONFLY = {
     **{"kind": "dragonfly", "groups": 33, "routers_per_group": 8},
@@ -38,7 +39,11 @@ CASES: list[tuple[str, str, dict[str, Any], dict[str, Any], float | None]] = [
     ),
     (
         "`proportional`: hashed permutation on a 1,024-host fat tree",
-        *("run", fat_tree(16) | {"allocation": "proportional"}, {}, None),
+        *("run", fat_tree(16) | {"allocation": "proportional"}, {}, 0.1),
+    ),
+    (
+        "`proportional`: 500 Poisson flows on a 128-host fat tree",
+        *("run", fat_tree(8) | POISSON | {"allocation": "proportional"}, {}, 0.5),
     ),
     ("`explain`: hashed permutation on 8,192 hosts", "explain", fat_tree(32), {}, None),
 ]

@@ -14,14 +14,29 @@ from flowmodel.workload.graph import Workload
 
 
 def solved_rates(
-    allocation: Allocation, workload: Workload, routes: Routes, rows: IntArray, left: FloatArray
+    allocation: Allocation,
+    workload: Workload,
+    routes: Routes,
+    rows: IntArray,
+    left: FloatArray,
+    log_prices: FloatArray | None = None,
 ) -> FloatArray:
-    """The rates of ``rows``. ``left`` is what every row of the routes has still to send."""
+    """The rates of ``rows``. ``left`` is what every row of the routes has still to send.
+
+    ``log_prices``, for every column of the routes, carries a solver's start from one solve to the next.
+    """
     part, tasks = routes.matrix[rows], routes.task[rows]
-    columns, indices = np.unique(part.indices, return_inverse=True)
-    matrix = csr_array((part.data, indices, part.indptr), (rows.size, columns.size))
+    columns, place = (
+        np.flatnonzero(np.bincount(part.indices) > 0),
+        np.empty(part.shape[1], part.indices.dtype),
+    )
+    place[columns] = np.arange(columns.size)
+    matrix = csr_array((part.data, place[part.indices], part.indptr), (rows.size, columns.size))
     of_rows = routes.weight[rows], left[rows], rows.copy(), workload.copies[tasks], workload.tc[tasks]
-    rates = allocation.rates(Contest(matrix, routes.capacity[columns], *of_rows))
+    known = None if log_prices is None else log_prices[columns]
+    rates = allocation.rates(Contest(matrix, routes.capacity[columns], *of_rows, known))
+    if log_prices is not None:
+        log_prices[columns] = known
     if not is_from_script(type(allocation)):
         return rates
     try:

@@ -38,6 +38,7 @@ class Simulation:
         self.state = new_state(routes, workload)
         self.clock["tolerance"], self.clock["external"] = tolerance or 0.0, isinstance(objective, Allocation)
         self._auto, self._solves = tolerance is None, 0
+        self._log_prices: FloatArray | None = None
         self._first, self._kept, self._unsent, self._changed_at = (
             routes,
             np.arange(routes.n_rows),
@@ -82,7 +83,7 @@ class Simulation:
         old, tasks, left = self.routes, self.state.schedule.tasks, self.left(now)
         self._account(now, left)
         unfinished = ~tasks["begun"] | (tasks["unfinished"] > 0)
-        self.routes = route(unfinished)
+        self.routes, self._log_prices = route(unfinished), None
         self.state = resumed_state(self.state, self.routes, self.workload, now)
         self._kept = self._kept[unfinished[old.task]]
         self.state.rows["left"] = self._unsent = left[unfinished[old.task]]
@@ -124,7 +125,10 @@ class Simulation:
 
     def _set_rates(self, objective: Allocation) -> None:
         rows = np.sort(self.state.ends["id"][: self.clock["n_rows"]])
-        rates = solved_rates(objective, self.workload, self.routes, rows, self.left(self.clock["now"]))
+        if self._log_prices is None:
+            self._log_prices = np.full(self.routes.capacity.size, -np.inf)
+        left = self.left(self.clock["now"])
+        rates = solved_rates(objective, self.workload, self.routes, rows, left, self._log_prices)
         self.state.rows["level"][rows] = rates / self.routes.weight[rows]
         columns = self.state.columns
         columns["peak"] = np.maximum(columns["peak"], rates @ self.routes.matrix[rows])
