@@ -124,6 +124,7 @@ from .routing.policies.spray import Spray as Spray
 from .routing.policies.valiant import Valiant as Valiant
 from .routing.policies.weighted import Weighted as Weighted
 from .routing.policy import Demand as Demand, Paths as Paths, Policy as Policy
+from .scenario.cache import clear_cache as clear_cache
 from .scenario.design import Design as Design, Layouts as Layouts
 from .scenario.loading import load as load
 from .scenario.model import Scenario as Scenario

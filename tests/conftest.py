@@ -29,6 +29,7 @@ class Finished:
 @pytest.fixture(autouse=True)
 def _stages_are_kept():
     """A test may ask for several stages of one scenario. Runs and studies still have caches of their own."""
+    fm.clear_cache()
     with caching():
         yield
 

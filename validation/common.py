@@ -26,9 +26,15 @@ def verdict(met: bool) -> str:
 
 
 def cpu_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
-    """The least CPU time of some calls, fewer if they are slow. The first call may be the one that warms up."""
+    """The least CPU time of some calls, fewer if they are slow. The first call may be the one that warms up.
+
+    No call gets the fabric or the paths of the one before.
+    """
+    import flowmodel as fm
+
     times: list[float] = []
     while len(times) < repeats and (len(times) < 2 or sum(times) < 10):
+        fm.clear_cache()
         gc.collect()
         began = time.process_time()
         work()
@@ -60,6 +66,7 @@ def _measure(warm_up: dict[str, Any], scenario: dict[str, Any]) -> Usage:
     import flowmodel as fm
 
     fm.run(fm.Scenario(**warm_up))
+    fm.clear_cache()
     began = time.process_time()
     result = fm.run(fm.Scenario(**scenario))
     return Usage(time.process_time() - began, peak_gb(), result.makespan_s)

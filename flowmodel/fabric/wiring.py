@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from flowmodel.arrays import BoolArray, IntArray, group, occurrence
+from flowmodel.arrays import BoolArray, IntArray, KeyArray, group, occurrence
+from flowmodel.seeds import mix
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,11 @@ class Wiring:
     def parallel_index(self) -> IntArray:
         a, b = self.tail[::2], self.head[::2]
         return occurrence(np.minimum(a, b) * self.n_nodes + np.maximum(a, b)).repeat(2)
+
+    @cached_property
+    def salt(self) -> KeyArray:
+        """What a switch hashes with a stream's key to rank each of its links."""
+        return mix(self.head, self.parallel_index)
 
     @cached_property
     def by_tail(self) -> tuple[IntArray, IntArray]:

@@ -1,12 +1,15 @@
 """Stages: functions of a scenario that declare what they read, and are worked out again only when that changes."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from flowmodel.scenario.model import Scenario
+from flowmodel.spec import Spec
 
 Input = str | Callable[[Scenario], object]
 """A key of the scenario, or a function of the scenario, such as an earlier stage."""
@@ -15,7 +18,7 @@ _Value = TypeVar("_Value")
 
 
 class _Entry(NamedTuple):
-    scenario: Scenario
+    scenario: Scenario | None
     inputs: dict[Input, object]
     value: Any
 
@@ -23,20 +26,54 @@ class _Entry(NamedTuple):
 Cache = dict[Input, _Entry]
 """The last value of each stage."""
 _CACHE: ContextVar[Cache | None] = ContextVar("stages", default=None)
+_KEPT: dict[Input, tuple[dict[Path, bytes | None], _Entry]] = {}
+"""What outlives a run: a stage's last value, after the digests of the files that it was made from."""
 
 
 @contextmanager
 def caching(cache: Cache | None = None) -> Iterator[None]:
     """Keep the last value of each stage, in ``cache`` or a new one. This also serves as a decorator.
 
-    A cache lasts for one run, study or sweep and no longer. A scenario's files, graphs and tables can change
-    while its keys stay equal, and a large fabric should not outlive its result.
+    A cache lasts for one run, study or sweep and no longer, because a scenario's files and graphs can change
+    while its keys stay equal.
     """
     token = _CACHE.set({} if cache is None else cache)
     try:
         yield
     finally:
         _CACHE.reset(token)
+
+
+@contextmanager
+def keeping(kept: Input, scenario: Scenario, may_stay: Callable[[Any], bool]) -> Iterator[None]:
+    """A new cache, which takes over one stage's value from the last such block if its files are as they were.
+
+    The stage must read no earlier one. Its value is left for the next block if it ``may_stay``.
+    """
+    specs = (getattr(scenario, key) for key in vars(kept)["inputs"] if isinstance(key, str))
+    files = {path: _digest(path) for spec in specs if isinstance(spec, Spec) for path in spec.files()}
+    before, entry = _KEPT.pop(kept, (None, None))
+    cache = {kept: entry} if entry and before == files else {}
+    del entry  # so that two fabrics are never held at once
+    try:
+        with caching(cache):
+            yield
+    finally:
+        if kept in cache and None not in files.values() and may_stay(cache[kept].value):
+            _KEPT[kept] = files, cache[kept]._replace(scenario=None)
+
+
+def clear_cache() -> None:
+    """Free the fabric and the paths that the last run left for the next one. No result depends on them."""
+    _KEPT.clear()
+
+
+def _digest(path: Path) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError:  # which the file's reader will report
+        return None
 
 
 def stage(

@@ -17,6 +17,8 @@ from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError, under
 from flowmodel.fabric.failures import Damage, apply_failures
 from flowmodel.fabric.graph import Fabric
+from flowmodel.fabric.topologies.given import Graph
+from flowmodel.fabric.topologies.sites import innermost
 from flowmodel.items.jobs import has_queue
 from flowmodel.parameters import Calibrated
 from flowmodel.problem.problem import Problem
@@ -27,7 +29,7 @@ from flowmodel.results.result import Result, SteadyState
 from flowmodel.results.run import Run
 from flowmodel.results.summary import Header, summarise
 from flowmodel.routing.policy import Policy
-from flowmodel.scenario.cache import caching, stage
+from flowmodel.scenario.cache import caching, keeping, stage
 from flowmodel.scenario.calibration import parameters_of
 from flowmodel.scenario.checks import check_engine, model_assumptions, run_assumptions
 from flowmodel.scenario.engines import ENGINES
@@ -36,6 +38,7 @@ from flowmodel.scenario.hardware.cluster import build_cluster, filled_topology
 from flowmodel.scenario.hardware.growing import with_growth
 from flowmodel.scenario.jobs import queue_result
 from flowmodel.scenario.model import Scenario
+from flowmodel.spec import is_from_script
 from flowmodel.transport.presets import PRESETS
 from flowmodel.transport.transport import Transport
 from flowmodel.workload.graph import Findings, Workload
@@ -44,19 +47,29 @@ from flowmodel.workload.item import build_workload
 if TYPE_CHECKING:
     from flowmodel.results.routes import RouteMatrix
 
+MOST_KEPT_LINKS = 1_000_000
+"""A fabric of up to so many directed links is kept for the next run. With its paths it takes some 200 MB."""
 
-@caching()
+
 def run(scenario: Scenario, progress: Progress | None = None, *, engine: str | None = None) -> Result:
     """Run a scenario. ``progress`` is called now and then with the part that is done.
 
     Giving an ``engine`` is the same as setting that key of the scenario.
     """
     scenario = scenario if engine is None else scenario.with_values({"engine": engine})
-    # Constant demands alone have no time to rank, so only a run by itself answers for them.
-    if not has_queue(scenario.workload) and (problem := problem_of(scenario)).workload.is_only_demands:
-        scenario = on_engine(scenario, "flow")
-        return summarised(scenario, problem, _simulated(scenario, problem))
-    return result_of(scenario, progress)
+    with keeping(intact_of, scenario, partial(_may_be_kept, scenario)):
+        # Constant demands alone have no time to rank, so only a run by itself answers for them.
+        if not has_queue(scenario.workload) and (problem := problem_of(scenario)).workload.is_only_demands:
+            scenario = on_engine(scenario, "flow")
+            return summarised(scenario, problem, _simulated(scenario, problem))
+        return result_of(scenario, progress)
+
+
+def _may_be_kept(scenario: Scenario, intact: Fabric) -> bool:
+    """A graph can change unseen, and a script's own classes may build another fabric next time, or alter this one."""
+    specs = [scenario.fabric, innermost(scenario.fabric), scenario.routing, *scenario.workload]
+    is_open = any(isinstance(spec, Graph) or is_from_script(type(spec)) for spec in specs)
+    return intact.n_links <= MOST_KEPT_LINKS and not is_open
 
 
 @stage(*Scenario.model_fields)

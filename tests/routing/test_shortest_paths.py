@@ -7,6 +7,7 @@ import flowmodel as fm
 from flowmodel.engines.flow.simulate import simulate_routes
 from flowmodel.fabric.failures import apply_failures
 from flowmodel.routing.policy import Demand
+from flowmodel.routing.shortest import remembered, single
 from flowmodel.scenario.pipeline import problem_of, run_of, workload_of
 from flowmodel.seeds import mix
 from tests import oracles
@@ -82,6 +83,49 @@ def test_a_failure_moves_only_the_hashed_flows_that_it_hits():
     hit = before[:, ~broken.alive].any(axis=1)
     assert hit.any()
     assert ((before != after).any(axis=1) == hit).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_remembered_paths_equal_fresh_ones_to_the_last_bit(seed, monkeypatch):
+    monkeypatch.setattr(remembered, "FEWEST_STREAMS", 1)
+    intact = fm.Torus(dims=[4, 4], delay="1us").build() if seed % 2 else fm.FatTree(k=6, delay="1us").build()
+    rng, everyone, routed = np.random.default_rng(seed), all_pairs(intact), []
+    fabric, some = intact, np.arange(everyone.src.size)
+
+    def route(fabric, demand):
+        routed.append(demand.src.size)
+        return single._hashed(fabric, demand)
+
+    for step in range(9):  # failures pile up as streams end, and every third step starts again from the whole
+        fabric, some = (fabric, some[rng.random(some.size) < 0.9]) if step % 3 else (intact, everyone.task)
+        fabric = apply_failures(fabric, [fm.Failure(random_cables=0.02)], 9 * seed + step)
+        demand = Demand(*(getattr(everyone, name)[some] for name in ("src", "dst", "key", "size", "task")))
+        got, fresh = remembered.remembered(route, fabric, demand), single._hashed(fabric, demand)
+        for name in ("indptr", "indices", "data"):
+            assert np.array_equal(getattr(got.matrix, name), getattr(fresh.matrix, name))
+        assert np.array_equal(got.delay, fresh.delay)
+        got.matrix.indices[:] = 0  # which must not reach the next step
+    assert routed.count(everyone.src.size) == 2 and sorted(routed)[-3] < everyone.src.size / 4
+
+
+@pytest.mark.parametrize("routing", ["ecmp", "spray"])
+def test_a_what_if_has_the_result_of_a_fresh_run(routing):
+    base = fm.Scenario(fabric=fm.FatTree(k=16), routing=routing, workload=[fm.Permutation(size="1MB")])
+    fm.run(base)
+    changes = [
+        {"cable": ["leaf0", "spine1"]},
+        {"cable": ["spine9", "core8"], "capacity": 0.5},
+        {"switch": "core3"},
+    ]
+    scenarios = [base.with_values({"failures": each}) for each in changes]
+    for scenario, later in zip(scenarios, [fm.run(each) for each in scenarios], strict=True):
+        fm.clear_cache()
+        fresh = fm.run(scenario)
+        assert (
+            later.summary == fresh.summary
+            and later.flows.equals(fresh.flows)
+            and later.links.equals(fresh.links)
+        )
 
 
 def test_a_large_even_all_to_all_is_one_row_with_the_exact_makespan(run):

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import weakref
 
 import networkx as nx
@@ -96,11 +97,58 @@ def test_a_rewritten_file_and_a_mutated_graph_are_read_again(write):
     assert [fm.run(each).makespan_s for each in scenarios] == [2, 4]
 
 
-def test_a_fabric_does_not_outlive_its_result():
+def test_only_the_last_fabric_outlives_its_result_and_only_if_it_is_small(monkeypatch):
+    def ran(k):
+        scenario = fm.Scenario(fabric=fm.FatTree(k=k), workload=[fm.Permutation(size="1MB")])
+        return weakref.ref(fm.run(scenario)._run.fabric)
+
+    def living(*fabrics):
+        gc.collect()
+        return [fabric() is not None for fabric in fabrics]
+
+    monkeypatch.setattr(pipeline, "MOST_KEPT_LINKS", 500)
+    first, second = ran(4), ran(6)
+    assert (
+        living(first, second) == [False, True] and ran(6) is second
+    )  # the same object, so the same reference
+    fm.clear_cache()
+    assert living(second) == [False]
+    assert living(ran(8)) == [False]
+
+
+def test_a_file_that_is_edited_between_two_runs_is_noticed_whatever_its_size_and_date(write):
+    path = write("links.csv", "a,b,gbps\nh0,s,8\nh1,s,8\n")
+    scenario, was = fm.Scenario(fabric=fm.FabricFile(path=path), workload=fm.Shift(size="1GB")), path.stat()
+    assert fm.run(scenario)._run.fabric is fm.run(scenario)._run.fabric
+    path.write_text("a,b,gbps\nh0,s,4\nh1,s,4\n")
+    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert fm.run(scenario).makespan_s == 2
+    path.unlink()
+    with pytest.raises(fm.ScenarioError, match=r"links\.csv"):
+        fm.run(scenario)
+
+
+def test_a_graph_or_a_fabric_that_is_changed_in_place_is_noticed():
+    graph, fabric = nx.Graph(), fm.LeafSpine(leaves=2, spines=2, hosts_per_leaf=2, speed="8Gbps").build()
+    graph.add_edges_from([("h0", "s"), ("h1", "s")], gbps=8)
+    scenario = fm.Scenario(fabric=graph, workload=fm.Shift(size="1GB"))
+    assert fm.run(scenario).makespan_s == 1
+    graph.edges["h0", "s"]["gbps"] = 2
+    assert fm.run(scenario).makespan_s == 4
+    scenario = fm.Scenario(fabric=fabric, routing="spray", workload=fm.Shift(size="1GB", offset=2))
+    assert fm.run(scenario).makespan_s == 1
+    fabric.capacity[-2:] /= 4
+    assert fm.run(scenario).makespan_s == 4
+
+
+def test_a_table_of_one_result_can_be_edited_without_harm_to_the_next():
     scenario = fm.Scenario(fabric=fm.FatTree(k=4), workload=[fm.Permutation(size="1MB")])
-    fabric = weakref.ref(fm.run(scenario)._run.fabric)
-    gc.collect()
-    assert fabric() is None
+    first = fm.run(scenario)
+    links, paths = first.links.copy(), first.paths.copy()
+    for table in (first.links, first.paths, first.flows):
+        table.iloc[:] = table.iloc[::-1]
+    second = fm.run(scenario)
+    assert second.links.equals(links) and second.paths.equals(paths)
 
 
 def test_the_engine_may_be_an_argument():

@@ -1,5 +1,6 @@
 """A fabric that a script already holds."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -36,4 +37,4 @@ class Graph(Topology):
             return Fabric.from_networkx(self.graph, self.speed, self.delay)
         if self.changed("speed", "delay"):
             raise ScenarioError("a Fabric has its own speeds and delays. Leave out 'speed' and 'delay'.")
-        return self.graph
+        return replace(self.graph)  # which has cached nothing, in case its speeds were changed in place

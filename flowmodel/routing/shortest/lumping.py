@@ -24,6 +24,8 @@ class Lumped(NamedTuple):
     column: IntArray
     """Each link's column. Only working links between switches share one."""
     starts: IntArray
+    dead_ends: IntArray
+    """Where each colour's last edges begin: those to colours with no other edge, through which no path leads."""
     head: IntArray
     edge_column: IntArray
     fanout: FloatArray
@@ -72,12 +74,15 @@ def _lump(fabric: Fabric, own: BoolArray) -> Lumped:
         column[~inner] = np.arange(n_others)
         column[inner] = (n_others + edge.reshape(-1, 2)).repeat(lengths, axis=0).ravel()
     tail, head, size = ends.ravel()[first], ends.ravel()[first ^ 1], np.bincount(colour)
-    order = np.lexsort((first, tail))
+    degree = np.bincount(tail, minlength=size.size)
+    starts, is_dead_end = offsets(degree), degree[head] == 1
+    order = np.lexsort((first, is_dead_end, tail))
     links = (2 * cables[begins[first // 2]] + first % 2)[order]  # one of each edge
     return Lumped(
         colour=np.concatenate([np.full(first_switch, -1), colour]),
         column=column,
-        starts=offsets(np.bincount(tail, minlength=size.size)),
+        starts=starts,
+        dead_ends=starts[1:] - np.bincount(tail[is_dead_end], minlength=size.size),
         head=head[order],
         edge_column=column[links],
         fanout=(np.bincount(edge, lengths.repeat(2)) / size[tail])[order],

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import FloatArray, IntArray, KeyArray, group, offsets
+from flowmodel.arrays import FloatArray, IntArray, KeyArray, group, offsets, runs, spans
 from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.layouts import Grid
@@ -21,7 +21,7 @@ from flowmodel.routing.shortest.lumping import Lumped
 from flowmodel.seeds import mix
 
 FAR = 1 << 30
-CELLS_AT_ONCE = 1 << 21
+CELLS_AT_ONCE = 1 << 20
 """The size of a table with a row per home."""
 ENTRIES_PER_CALL = 1 << 21
 """A kernel returns after this many entries, so that Ctrl-C and the memory check get their turn."""
@@ -76,19 +76,25 @@ Filler = Callable[[Batch, int], int]
 
 
 def ports_of(fabric: Fabric, lumped: Lumped, links: IntArray, n_nodes: int) -> Ports:
-    starts, order = group(fabric.tail[links], n_nodes)
-    links = links[order]
-    head = fabric.head[links]
+    """``links`` are in the order of their tails."""
+    starts, head = offsets(np.bincount(fabric.tail[links], minlength=n_nodes)), fabric.head[links]
     return Ports(starts, links, head, lumped.colour[head], fabric.capacity[links], fabric.delay[links])
 
 
 def endpoint_ports(fabric: Fabric, lumped: Lumped) -> tuple[Ports, IntArray]:
     """The endpoints' own links, and each endpoint's home."""
     links = np.flatnonzero((fabric.tail < fabric.n_endpoints) & fabric.alive)
+    links = links[np.argsort(fabric.tail[links], kind="stable")]
     ports = ports_of(fabric, lumped, links, fabric.n_endpoints)
+    at, lengths = runs(ports.colour, ports.capacity)
     signature = np.zeros(fabric.n_endpoints, np.uint64)
-    np.add.at(signature, fabric.tail[ports.link], mix(ports.colour, ports.capacity.view(np.uint64)))
-    return ports, np.unique(signature, return_inverse=True)[1]
+    np.add.at(
+        signature,
+        fabric.tail[links],
+        mix(ports.colour[at], ports.capacity[at].view(np.uint64)).repeat(lengths),
+    )
+    at, lengths = runs(signature)
+    return ports, np.unique(signature[at], return_inverse=True)[1].repeat(lengths)
 
 
 class Search:
@@ -130,7 +136,8 @@ class Search:
 
     def hops(self, trees: Trees, src: IntArray, dst: IntArray, tree: IntArray) -> IntArray:
         """The hops that remain after each sender's best link, or the error for a pair with no path."""
-        hops = _nearest(self.access, trees.distance, src, dst, tree)
+        hops = np.full(src.size, FAR)
+        _nearest(self.access, trees.distance, src, dst, tree, hops)
         if (cut := hops == FAR).any():
             raise unreachable(self.fabric, src[cut.argmax()], dst[cut.argmax()])
         return hops
@@ -144,30 +151,41 @@ class Search:
         ordered: bool = False,
     ) -> tuple[csr_array, FloatArray]:
         """A row of at most ``longest`` entries for every stream, and its delay."""
-        _, first, tree = np.unique(self.home[demand.dst], return_index=True, return_inverse=True)
-        starts, order = group(tree, first.size)
-        n, room = order.size, ENTRIES_PER_CALL + longest
-        length, delay, space = np.zeros(n, np.int64), np.zeros(n), (np.empty(room, np.int64), np.empty(room))
-        columns, shares, total = [np.empty(0, np.int32)], [np.empty(0)], 0
-        for base, trees in self.trees(demand.dst[first], ordered):
-            part = slice(starts[base], starts[base + trees.receiver.size])
-            some = order[part]
-            src, dst, key, row = demand.src[some], demand.dst[some], demand.key[some], tree[some] - base
-            hops = self.hops(trees, src, dst, row)
-            batch = Batch(src, dst, key, row, hops, length[part], delay[part], *space, ENTRIES_PER_CALL)
+        starts, order = group(self.home[demand.dst], 0)
+        starts, n, room = np.unique(starts), order.size, ENTRIES_PER_CALL + longest
+        length, delay, space = np.empty(n, np.int64), np.empty(n), (np.empty(room, np.int64), np.empty(room))
+        pieces, total = [], 0
+        for base, trees in self.trees(demand.dst[order[starts[:-1]]], ordered):
+            bounds = starts[base : base + trees.receiver.size + 1]
+            some, row = order[bounds[0] : bounds[-1]], np.arange(bounds.size - 1).repeat(np.diff(bounds))
+            src, dst, key = demand.src[some], demand.dst[some], demand.key[some]
+            hops, blank = (
+                self.hops(trees, src, dst, row),
+                (np.zeros(some.size, np.int64), np.zeros(some.size)),
+            )
+            batch = Batch(src, dst, key, row, hops, *blank, *space, ENTRIES_PER_CALL)
             fill, done = filler(trees), 0
             while done < src.size:
                 begun, done = done, fill(batch, done)
                 used = int(batch.length[begun:done].sum())
-                columns.append(batch.columns[:used].astype(np.int32))
-                shares.append(batch.shares[:used].copy())
+                columns, shares = batch.columns[:used].astype(np.int32), batch.shares[:used].copy()
+                pieces.append((some[begun:done], batch.length[begun:done], columns, shares))
                 total += used
                 if total > ENTRIES_PER_CALL:
-                    require_entries(total * n / (part.start + done))
-        matrix = csr_array((np.concatenate(shares), np.concatenate(columns), offsets(length)), (n, width))
-        back = np.empty(n, int)
-        back[order] = np.arange(n)
-        return matrix[back], delay[back]
+                    require_entries(total * n / (bounds[0] + done))
+            length[some], delay[some] = batch.length, batch.delay
+        return _assembled(pieces, offsets(length), width), delay
+
+
+def _assembled(
+    pieces: list[tuple[IntArray, IntArray, IntArray, FloatArray]], starts: IntArray, width: int
+) -> csr_array:
+    """The matrix whose rows begin at ``starts``. Each piece has some rows, their lengths, and their entries."""
+    indices, data = np.empty(starts[-1], np.int64), np.empty(starts[-1])
+    for rows, lengths, columns, shares in pieces:
+        places = spans(starts[rows], lengths)
+        indices[places], data[places] = columns, shares
+    return csr_array((data, indices, starts), (starts.size - 1, width))
 
 
 def require_entries(count: float) -> None:
@@ -175,11 +193,13 @@ def require_entries(count: float) -> None:
     require_memory(count * BYTES_PER_ENTRY, f"routes with about {count:,.0f} entries", "Use ecmp")
 
 
-@compiled
+@compiled(
+    steps=lambda graph, _, trees: trees.receiver.size * (graph.head.size + graph.starts.size), _nrt=False
+)
 def _search(graph: Lumped, access: Ports, trees: Trees) -> None:
     starts, head = graph.starts, graph.head
-    for tree, dst in enumerate(trees.receiver):
-        distance, queue = trees.distance[tree], trees.order[tree]
+    for tree in range(trees.receiver.size):
+        dst, distance, queue = trees.receiver[tree], trees.distance[tree], trees.order[tree]
         for colour in range(distance.size):
             distance[colour] = FAR
         count = 0
@@ -190,11 +210,11 @@ def _search(graph: Lumped, access: Ports, trees: Trees) -> None:
                 count += 1
         at = 0
         while at < count < queue.size:
-            colour = queue[at]
+            colour, further = queue[at], distance[queue[at]] + 1
             at += 1
-            for edge in range(starts[colour], starts[colour + 1]):
-                if distance[head[edge]] == FAR:
-                    distance[head[edge]], queue[count] = distance[colour] + 1, head[edge]
+            for other in head[starts[colour] : starts[colour + 1]]:
+                if distance[np.uint64(other)] == FAR:  # unsigned indices spare numba's test for negative ones
+                    distance[np.uint64(other)], queue[np.uint64(count)] = further, other
                     count += 1
         trees.reached[tree] = count
 
@@ -214,11 +234,11 @@ def _add_up(along: IntArray, dims: IntArray, distances: Distances) -> None:
             filled, first = filled * side, first + side
 
 
-@compiled
-def _nearest(access: Ports, distance: Distances, src: IntArray, dst: IntArray, tree: IntArray) -> IntArray:
-    hops = np.full(src.size, FAR)
+@compiled(steps=lambda _, __, src, *rest: src.size, _nrt=False)
+def _nearest(
+    access: Ports, distance: Distances, src: IntArray, dst: IntArray, tree: IntArray, hops: IntArray
+) -> None:
     for stream in range(src.size):
         for port in range(access.starts[src[stream]], access.starts[src[stream] + 1]):
             left = 0 if access.head[port] == dst[stream] else distance[tree[stream], access.colour[port]]
             hops[stream] = min(hops[stream], left)
-    return hops

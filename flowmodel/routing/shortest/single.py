@@ -1,20 +1,17 @@
 """One shortest path per stream, over physical links: chosen by hash, or by a number. Groups are left out."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from flowmodel.arrays import IntArray, KeyArray
 from flowmodel.compiler import compiled
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.policy import Demand, Paths, stacked
-from flowmodel.routing.shortest.lumping import Lumped, lump
+from flowmodel.routing.shortest.lumping import lump
+from flowmodel.routing.shortest.remembered import remembered
 from flowmodel.routing.shortest.search import Batch, Distances, Filler, Ports, Search, Trees, ports_of
 from flowmodel.seeds import mix
 
 ANY_PORT = -1
-_LUMPED = WeakKeyDictionary[Fabric, Lumped]()
-"""Each fabric that is still in use, lumped, for the next seed and for the probe of hash luck."""
 
 
 def hashed_paths(fabric: Fabric, demand: Demand) -> Paths:
@@ -23,7 +20,13 @@ def hashed_paths(fabric: Fabric, demand: Demand) -> Paths:
     So tiers choose independently, a failure moves only the streams that it hits, and equal keys make paths
     merge.
     """
-    return _single_paths(fabric, demand, np.flatnonzero(fabric.alive), np.empty(0, np.uint64))
+    if demand.via is not None and (np.diff(fabric.wiring.by_tail[0])[demand.src[demand.via >= 0]] > 1).any():
+        return _hashed(fabric, demand)  # the loss of any port of such a NIC changes its keys
+    return remembered(_hashed, fabric, demand)
+
+
+def _hashed(fabric: Fabric, demand: Demand) -> Paths:
+    return _single_paths(fabric, demand, fabric.wiring.by_tail[1], np.empty(0, np.uint64))
 
 
 def numbered_paths(fabric: Fabric, demand: Demand, divisor: IntArray) -> Paths:
@@ -31,21 +34,22 @@ def numbered_paths(fabric: Fabric, demand: Demand, divisor: IntArray) -> Paths:
 
     A node's cables are counted neighbour by neighbour, once round for each of several parallel ones.
     """
-    links = np.lexsort((fabric.head, fabric.parallel_index))
-    return _single_paths(fabric, demand, links[fabric.alive[links]], divisor.astype(np.uint64))
+    links = np.lexsort((fabric.head, fabric.parallel_index, fabric.tail))
+    return _single_paths(fabric, demand, links, divisor.astype(np.uint64))
 
 
 def _single_paths(fabric: Fabric, demand: Demand, links: IntArray, divisor: KeyArray) -> Paths:
-    if fabric not in _LUMPED:
-        _LUMPED[fabric] = lump(fabric)
-    search = Search(fabric, _LUMPED[fabric])
-    onward = (fabric.tail < fabric.n_endpoints) | fabric.between_switches
+    """``links`` are in the order of their tails, and of each node's count."""
+    search = Search(fabric, lump(fabric))
+    onward = ((fabric.tail < fabric.n_endpoints) | fabric.between_switches) & fabric.alive
     ports = ports_of(fabric, search.lumped, links[onward[links]], fabric.n_nodes)
-    salt = mix(ports.head, fabric.parallel_index[ports.link])
+    salt, closer = fabric.wiring.salt[ports.link], np.empty(ports.link.size + 1, np.int64)
 
     def rows(streams: Demand, divisor: KeyArray, port: int) -> Paths:
         def filler(trees: Trees) -> Filler:
-            return lambda batch, first: _walk(ports, salt, divisor, trees.distance, batch, first, port)
+            return lambda batch, first: _walk(
+                ports, salt, divisor, trees.distance, batch, first, port, closer
+            )
 
         return Paths(*search.rows(streams, filler, search.n_colours + 2, fabric.n_links))
 
@@ -72,7 +76,11 @@ def _draw(key: np.uint64, salt: np.uint64) -> np.uint64:
     return (value ^ (value >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
 
 
-@compiled
+def _walk_steps(ports: Ports, _: object, __: object, ___: object, batch: Batch, *rest: object) -> int:
+    return int((batch.hops.sum() + batch.hops.size) * np.diff(ports.starts).max())
+
+
+@compiled(steps=_walk_steps, _nrt=False, error_model="numpy")
 def _walk(
     ports: Ports,
     salt: KeyArray,
@@ -81,9 +89,10 @@ def _walk(
     batch: Batch,
     first: int,
     nic_port: int,
+    closer: IntArray,
 ) -> int:
     """With a ``nic_port``, each row is the share of its stream that leaves by that one of the ports leading closer."""
-    used, closer = 0, np.empty(ports.link.size, np.int64)
+    used = 0
     for stream in range(first, batch.src.size):
         if used > batch.budget:
             return stream
@@ -94,9 +103,8 @@ def _walk(
             backward = left == 0 and hops > 0  # the last hop is found among the receiver's links
             owner, other, count = (dst, node, 0) if backward else (node, dst, 0)
             for port in range(ports.starts[owner], ports.starts[owner + 1]):
-                if distance[ports.colour[port]] == left if left else ports.head[port] == other:
-                    closer[count] = port
-                    count += 1
+                closer[count] = port
+                count += int(distance[ports.colour[port]] == left if left else ports.head[port] == other)
             best, key = closer[0], batch.key[stream]
             if left == hops and nic_port != ANY_PORT:
                 best, share = closer[nic_port % count], (nic_port < count) / count
@@ -106,8 +114,8 @@ def _walk(
                 key += np.uint64(backward)
                 least = _draw(key, salt[best])
                 for port in closer[1:count]:
-                    if _draw(key, salt[port]) < least:
-                        best, least = port, _draw(key, salt[port])
+                    drawn = _draw(key, salt[port])
+                    best, least = port if drawn < least else best, min(drawn, least)
             batch.columns[used], batch.shares[used] = ports.link[best] ^ backward, share
             batch.delay[stream] += ports.delay[best]
             node = ports.head[best]

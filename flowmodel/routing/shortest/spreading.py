@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,25 @@ class Crowd(NamedTuple):
     received: FloatArray
     load: FloatArray
     """Filled in per column, for the links between switches."""
+
+
+class Scratch(NamedTuple):
+    """A value for each colour, or each edge or port where so said, while streams are spread."""
+
+    queue: IntArray
+    amount: FloatArray
+    """How much of the stream reaches it."""
+    late: FloatArray
+    """When at the latest."""
+    listed: IntArray
+    """The receiver for which its edges that lead closer were last listed."""
+    n_closer: IntArray
+    total: FloatArray
+    """The weight of those edges."""
+    closer: IntArray
+    """Those edges, in the places of its own."""
+    share: FloatArray
+    """For each port of one endpoint."""
 
 
 def sprayed_paths(fabric: Fabric, demand: Demand) -> Paths:
@@ -69,13 +89,17 @@ class Spreader(Search):
             self._weights = lambda trees: capacity_weights(self, capacity, trees)
 
     def paths(self, demand: Demand) -> Paths:
-        def filler(trees: Trees) -> Filler:
-            weights = self._weights(trees)
-            return lambda batch, first: _spread_streams(
-                self.lumped, self.access, trees, weights, batch, first
-            )
+        n, n_edges, most_ports = self.n_colours, self.lumped.head.size, int(np.diff(self.access.starts).max())
+        queue, listed, n_closer = np.full((3, n), -1)
+        amount, late, total = np.zeros((3, n))
+        scratch = Scratch(
+            queue, amount, late, listed, n_closer, total, np.empty(n_edges, np.int64), np.empty(most_ports)
+        )
 
-        longest = self.lumped.head.size + 2 * int(np.diff(self.access.starts).max())
+        def filler(trees: Trees) -> Filler:
+            return partial(_spread_streams, self.lumped, self.access, trees, self._weights(trees), scratch)
+
+        longest = n_edges + 2 * most_ports
         rows = Paths(
             *self.rows(demand, filler, longest, self.n_columns, self.by_capacity), self.lumped.column
         )
@@ -121,45 +145,46 @@ class Spreader(Search):
         return ports[np.lexsort((self.access.capacity[ports], self.access.colour[ports], owner))]
 
 
-@compiled
+@compiled(_nrt=False, error_model="numpy", forceinline=True)
 def _first_hop(
     access: Ports, src: int, dst: int, distance: IntArray, weights: Weights, tree: int, share: FloatArray
 ) -> int:
-    """Fill in ``share`` for each of the sender's ports. Return the hops that remain after them."""
-    hops, total = FAR, 0.0
-    for port in range(access.starts[src], access.starts[src + 1]):
+    """Fill in ``share`` for each of the sender's ports in turn. Return the hops that remain after them."""
+    hops, total, first, stop = FAR, 0.0, access.starts[src], access.starts[src + 1]
+    for port in range(first, stop):
         hops = min(hops, 0 if access.head[port] == dst else distance[access.colour[port]])
-    for port in range(access.starts[src], access.starts[src + 1]):
-        share[port] = (0 if access.head[port] == dst else distance[access.colour[port]]) == hops
+    for port in range(first, stop):
+        share[port - first] = (0 if access.head[port] == dst else distance[access.colour[port]]) == hops
         if weights.reach.size:
-            share[port] *= min(access.capacity[port], weights.reach[tree, access.colour[port]])
-        total += share[port]
-    for port in range(access.starts[src], access.starts[src + 1]):
-        share[port] /= total
+            share[port - first] *= min(access.capacity[port], weights.reach[tree, access.colour[port]])
+        total += share[port - first]
+    for place in range(stop - first):
+        share[place] /= total
     return hops
 
 
-@compiled
+@compiled(_nrt=False, error_model="numpy", forceinline=True)
 def _last_hop(access: Ports, dst: int, colour: int, weights: Weights, share: FloatArray) -> None:
-    """Fill in ``share`` for each of the receiver's ports, of what reaches ``colour``."""
-    total = 0.0
-    for port in range(access.starts[dst], access.starts[dst + 1]):
-        share[port] = (access.colour[port] == colour) * (access.capacity[port] if weights.reach.size else 1.0)
-        total += share[port]
-    for port in range(access.starts[dst], access.starts[dst + 1]):
-        share[port] /= total
+    """Fill in ``share`` for each of the receiver's ports in turn, of what reaches ``colour``."""
+    total, first, stop = 0.0, access.starts[dst], access.starts[dst + 1]
+    for port in range(first, stop):
+        share[port - first] = (access.colour[port] == colour) * (
+            access.capacity[port] if weights.reach.size else 1.0
+        )
+        total += share[port - first]
+    for place in range(stop - first):
+        share[place] /= total
 
 
-@compiled
+def _spread_steps(graph: Lumped, *others: Any) -> int:
+    return int(others[-2].src.size * (graph.head.size + 4))
+
+
+@compiled(steps=_spread_steps, _nrt=False, error_model="numpy")
 def _spread_streams(
-    graph: Lumped, access: Ports, trees: Trees, weights: Weights, batch: Batch, first: int
+    graph: Lumped, access: Ports, trees: Trees, weights: Weights, scratch: Scratch, batch: Batch, first: int
 ) -> int:
-    n = graph.starts.size - 1
-    queue, share = np.empty(n, np.int64), np.empty(access.link.size)
-    amount, late = np.zeros(n), np.zeros(n)  # how much of the stream reaches a colour, and when at the latest
-    # The edges that lead closer are listed when a colour is first met on the way to a home.
-    closer, n_closer, total = np.empty(graph.head.size, np.int64), np.empty(n, np.int64), np.empty(n)
-    listed = np.full(n, -1)
+    queue, amount, late, listed, n_closer, total, closer, share = scratch
     used = 0
     for stream in range(first, batch.src.size):
         if used > batch.budget:
@@ -169,15 +194,16 @@ def _spread_streams(
         hops = _first_hop(access, src, dst, distance, weights, tree, share)
         count, at, delay = 0, 0, 0.0
         for port in range(access.starts[src], access.starts[src + 1]):
-            if share[port]:
-                batch.columns[used], batch.shares[used] = graph.column[access.link[port]], share[port]
+            part = share[port - access.starts[src]]
+            if part:
+                batch.columns[used], batch.shares[used] = graph.column[access.link[port]], part
                 used += 1
                 delay, to = max(delay, access.delay[port]), access.colour[port]
                 if hops:
                     if amount[to] == 0:
                         queue[count], late[to] = to, 0.0
                         count += 1
-                    amount[to] += share[port]
+                    amount[to] += part
                     late[to] = max(late[to], access.delay[port])
         while at < count:
             colour = queue[at]
@@ -186,15 +212,20 @@ def _spread_streams(
             if distance[colour] == 1:
                 _last_hop(access, dst, colour, weights, share)
                 for port in range(access.starts[dst], access.starts[dst + 1]):
-                    if share[port]:
-                        batch.columns[used] = graph.column[access.link[port] ^ 1]
-                        batch.shares[used] = arrived * share[port]
+                    part = share[port - access.starts[dst]]
+                    if part:
+                        batch.columns[used], batch.shares[used] = (
+                            graph.column[access.link[port] ^ 1],
+                            arrived * part,
+                        )
                         used += 1
                         delay = max(delay, late[colour] + access.delay[port])
                 continue
-            if listed[colour] != tree:
-                listed[colour], n_closer[colour], total[colour] = tree, 0, 0.0
-                for edge in range(base, graph.starts[colour + 1]):
+            if listed[colour] != trees.receiver[tree]:
+                listed[colour], n_closer[colour], total[colour] = trees.receiver[tree], 0, 0.0
+                # A dead end is closer only if the receiver is there.
+                stop = graph.starts[colour + 1] if distance[colour] == 2 else graph.dead_ends[colour]
+                for edge in range(base, stop):
                     if distance[graph.head[edge]] < distance[colour]:
                         closer[base + n_closer[colour]] = edge
                         n_closer[colour] += 1
@@ -232,9 +263,10 @@ def _spread_crowd(
             if _first_hop(access, src, -1, distance, weights, tree, share) == FAR:
                 return source, target, 0.0
             for port in range(access.starts[src], access.starts[src + 1]):
-                if share[port]:
-                    crowd.sent[port] += peers * share[port]
-                    amount[access.colour[port]] += crowd.senders[source] * peers * share[port]
+                part = share[port - access.starts[src]]
+                if part:
+                    crowd.sent[port] += peers * part
+                    amount[access.colour[port]] += crowd.senders[source] * peers * part
                     late[access.colour[port]] = max(late[access.colour[port]], access.delay[port])
         for at in range(trees.reached[tree] - 1, -1, -1):
             colour = trees.order[tree, at]
@@ -242,8 +274,9 @@ def _spread_crowd(
             if arrived and distance[colour] == 1:
                 _last_hop(access, dst, colour, weights, share)
                 for port in range(access.starts[dst], access.starts[dst + 1]):
-                    if share[port]:
-                        crowd.received[port] += arrived * share[port] / crowd.receivers[target]
+                    part = share[port - access.starts[dst]]
+                    if part:
+                        crowd.received[port] += arrived * part / crowd.receivers[target]
                         delay = max(delay, so_far + access.delay[port])
             elif arrived:
                 total = 0.0
