@@ -19,6 +19,7 @@ from filelock import FileLock
 
 from flowmodel.errors import ScenarioError
 from flowmodel.results.released import released_files
+from flowmodel.results.table_files import write_csv, write_parquet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,9 +43,10 @@ def check_targets(targets: Collection[Path], inputs: Collection[Path], lead: Pat
 def write_files(
     contents: Mapping[Path, Content], inputs: Collection[Path] = (), lead: Path | None = None
 ) -> None:
-    """Write text, mappings as JSON and tables as CSV, in place of all that was last written with the same ``lead``.
+    """Write text, mappings as JSON and tables, in place of all that was last written with the same ``lead``.
 
-    The lead is the first file by default, and the others lie in or below its folder.
+    A table is Parquet if its name ends so, and else CSV. The lead is the first file by default, and the others
+    lie in or below its folder.
     """
     lead = lead or next(iter(contents))
     with reporting(lead), ExitStack() as stack:
@@ -63,7 +65,7 @@ def write_files(
         }
         with draft(_record(lead), record) as path:
             path.replace(_record(lead))
-        if len(drafts) > 1:
+        if len(drafts) > 1 and lead in drafts:
             lead.unlink(missing_ok=True)  # it comes back last, so a folder that has its lead is whole
         for path in earlier.keys() - drafts.keys():
             path.unlink(missing_ok=True)
@@ -84,7 +86,7 @@ def draft(target: Path, content: Content) -> Iterator[Path]:
                 content if isinstance(content, str) else to_json(content) + "\n", encoding="utf-8"
             )
         else:
-            as_text(content).to_csv(path, index=False, lineterminator="\n")
+            (write_parquet if target.suffix.lower() == ".parquet" else write_csv)(content, path)
         yield path
     finally:
         path.unlink(missing_ok=True)
@@ -161,17 +163,3 @@ def _record(lead: Path) -> Path:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
-    words = [name for name, dtype in table.dtypes.items() if dtype.kind == "O"]
-    risky = {name: [text for text in table[name].unique() if _is_formula(text)] for name in words}
-    safe = table.replace(
-        {name: {text: f"'{text}" for text in texts} for name, texts in risky.items() if texts}
-    )
-    return safe.rename(columns=lambda name: f"'{name}" if _is_formula(name) else name)
-
-
-def _is_formula(cell: object) -> bool:
-    return isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
