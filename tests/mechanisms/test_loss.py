@@ -5,7 +5,7 @@ import math
 import pytest
 
 import flowmodel as fm
-from validation.checks.loss import BOUND, CASES, completion
+from validation.checks.loss import BOUND, CASES, HEAVY, completion
 
 PACKET = 4096 + 82
 
@@ -43,9 +43,8 @@ def test_loss_off_the_path_costs_nothing_and_says_so():
     assert "No data crosses a lossy cable." in result.summary["assumptions"]
 
 
-def test_warns_beyond_the_checked_rates():
-    assert not lone_flow(0.05).summary["warnings"]
-    assert "checked up to" in lone_flow(0.2).summary["warnings"][0]
+def test_go_back_n_ends_in_packets_though_what_timed_out_was_already_sent_again():
+    assert completion(HEAVY["200 messages of 64 kB, go-back-N, 40%"], "packet", range(6))[0] < 0.01
 
 
 def test_a_lost_last_packet_or_ack_waits_for_the_timeout():

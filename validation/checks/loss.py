@@ -50,6 +50,18 @@ CASES = {
     ),
     "4:1 incast under DCQCN, go-back-N, 0.1%": _case({"kind": "incast", "senders": 4, "size": "50MB"}, 1e-3),
 }
+HEAVY = {
+    f"{name}, {loss:.0%}": _case(workload, loss, **keys)
+    for loss in (0.2, 0.4)
+    for name, workload, keys in (
+        ("one 2 MB flow, go-back-N", _flows("2MB"), {}),
+        ("200 messages of 64 kB, go-back-N", _flows("64kB", 200, 500), {}),
+        ("200 messages of 64 kB, selective", _flows("64kB", 200, 500), SELECTIVE),
+        ("DCTCP, selective", _flows("2MB"), {"congestion": "dctcp", **SELECTIVE}),
+    )
+}
+"""A few timeouts make up much of these times, so they need more seeds."""
+HEAVY_SEEDS = tuple(range(1, 21))
 
 
 def completion(keys: dict[str, Any], engine: str, seeds: tuple[int, ...] = SEEDS) -> tuple[float, float]:
@@ -62,19 +74,21 @@ def completion(keys: dict[str, Any], engine: str, seeds: tuple[int, ...] = SEEDS
 
 def section(docs: Path) -> str:
     rows = []
-    for name, keys in CASES.items():
+    for name, keys in (CASES | HEAVY).items():
+        seeds = HEAVY_SEEDS if name in HEAVY else SEEDS
         clean = completion({**keys, "failures": []}, "packet", SEEDS[:1])[0]
-        truth = np.array(completion(keys, "packet"))
+        truth = np.array(completion(keys, "packet", seeds))
         cells = []
         for engine in ("flow", "auto"):
-            mean, tail = completion(keys, engine) / truth - 1
+            mean, tail = completion(keys, engine, seeds) / truth - 1
             cells += [f"{mean:+.1%}, {tail:+.1%}", verdict(abs(mean) <= BOUND)]
         rows.append((name, f"{truth[0] / clean:.2f}x", *cells))
     intro = (
         "Each case has two leaves and four spines at 400 Gb/s under `roce`, with one lossy cable, and is run with "
-        "three seeds. The cost of loss is the mean completion time in `packet`, divided by that without loss. The "
+        "three seeds, or twenty where the loss is heavy. "
+        "The cost of loss is the mean completion time in `packet`, divided by that without loss. The "
         "errors are those against `packet` in the mean and in the 99th percentile of the completion times. The "
-        "loss model involves no fit. `flow` has no DCQCN, so it misses the last case with or without loss."
+        "loss model involves no fit. `flow` has no DCQCN, so it misses the incast under it with or without loss."
     )
     target = f"Mean within {BOUND:.0%}"
     header = ["Case", "Cost of loss", "Errors of `flow`", target, "Errors of the default", target]

@@ -77,10 +77,12 @@ def time_out(sim: Sim, index: int) -> None:
         schedule(sim, flow.heard + flow.timeout, TIMEOUT, index)
         return
     flow.timer_set, flow.heard = False, now
-    if flow.first == NONE:
+    lost_data = flow.first != NONE
+    notice_losses(sim, flow, flow.sent)
+    # Under go-back-N, what was lost may have been sent again already, which leaves nothing to draw an ACK.
+    if not lost_data or (flow.next_number == flow.n_packets and flow.resend == NONE):
         probe = new_packet(sim, index, DATA, sim.classes[flow.tc].header)
         sim.packets[probe].number = PROBE
         sim.packets[probe].next, flow.resend = flow.resend, probe
-    notice_losses(sim, flow, flow.sent)
     controls.on_timeout(flow, sim.classes[flow.tc])
     flow.forced = True

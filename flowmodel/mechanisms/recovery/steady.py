@@ -1,9 +1,9 @@
 """Lossy links in the route matrix: bytes that are sent again, and waits at the end of a message.
 
 A sender learns of a loss when the ACK of a later packet returns, a round trip after it. Go-back-N then sends
-everything since again, and selective repeat only that packet. Nothing follows a message's last packet or its
-ACK, so losing one of those costs a timeout. Timeouts are rare and long, and so are drawn from the seed; all
-else is taken at its mean.
+everything since again, and selective repeat only that packet. A loss that no later ACK shows costs a timeout.
+That happens at the end of a message, and within a window that losses have made small. Timeouts at the end are
+few and long, and so are drawn from the seed; all else is taken at its mean.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,6 @@ WINDOW_BOUND = 0.95
 MOST_DRAWN = 1e9
 """More timeouts than this are taken at their mean."""
 LEAST_LOG_DELIVERY = -200.0
-VALIDATED_LOSS = 0.05
 
 RowRates = Callable[[Routes], FloatArray]
 """The payload rate of each row while it sends."""
@@ -84,16 +83,11 @@ def with_loss(
         f"Resending is taken at its mean, with empty queues; {timeouts.sum():,.0f} timeout(s) were drawn from "
         "the seed.",
     )
-    beyond = Note(
-        "loss-not-validated",
-        f"The loss model was checked up to a loss rate of {VALIDATED_LOSS:g}. Use --engine packet.",
-    )
     lossy = replace(
         routes,
         matrix=csr_array(matrix),
         latency=routes.latency + wait,
         assumptions=(*routes.assumptions, note),
-        warnings=(*routes.warnings, *[beyond] * (worst > VALIDATED_LOSS * 1.001)),
     )
     return _with_halving(lossy, streams, repair)
 
@@ -170,7 +164,8 @@ class _Repair:
         self.payload = streams.message / self.packets
         self.n_messages = routes.size[streams.row] * streams.share / streams.message
         self.goes_back = given(lambda transport: transport.recovery == "go-back-n") > 0
-        self.acked = given(lambda transport: transport.ack is not None)
+        self.round_exposure = exposure * (1 + given(lambda transport: transport.ack is not None))
+        """That of a packet and its ACK together."""
         self.halves = given(lambda transport: transport.congestion.halves_on_loss) > 0
         seconds_per_byte = routes.links_per_column / np.where(routes.capacity > 0, routes.capacity, np.inf)
         self.round_trip = 2 * streams.delay + streams.use @ seconds_per_byte * self.payload * self.on_wire
@@ -210,17 +205,27 @@ class _Repair:
         return self.spacing * np.where(self.goes_back, go_back, selective)
 
     def timeouts(self, rng: np.random.Generator) -> FloatArray:
-        """The times that a message's last packet or its ACK is lost; of many streams, the unluckiest's."""
+        """The times that a sender hears nothing at a message's end; of many streams, the unluckiest's.
+
+        The last packet or its ACK is lost, or an earlier packet is lost and so is the answer to each one after it.
+        """
         from scipy.stats import nbinom
 
-        arrives = np.exp(-self.exposure * (1 + self.acked))
-        mean = self.n_messages * (1 - arrives) / arrives
+        unanswered = -np.expm1(-self.round_exposure)
+        each = np.expm1(self.round_exposure) * (1 + self.odds * (1 - unanswered ** (self.packets - 1)))
+        mean = self.n_messages * each
         drawn = mean < MOST_DRAWN
         unlucky = -np.expm1(np.log1p(-rng.random(mean.size)) / self.copies)
-        drawn &= unlucky < -np.expm1(-self.exposure * (1 + self.acked) * self.n_messages)
+        drawn &= unlucky < -np.expm1(-np.log1p(each) * self.n_messages)
         count = np.where(mean < MOST_DRAWN, 0.0, mean)
-        count[drawn] = nbinom.isf(unlucky[drawn], self.n_messages[drawn], arrives[drawn])
+        count[drawn] = nbinom.isf(unlucky[drawn], self.n_messages[drawn], 1 / (1 + each[drawn]))
         return count
+
+    def halving_rate(self) -> FloatArray:
+        """The rate of a sender that halves its window at each loss, and times out if the rest of it is unanswered."""
+        window = HALVING_WINDOW / np.sqrt(self.chance)
+        silent = (-np.expm1(-self.round_exposure)) ** (window - 1)
+        return self.payload / (self.round_trip / window + self.odds * silent * self.timeout)
 
 
 def _on_resources(routes: Routes, row: IntArray, resent: FloatArray) -> csr_array:
@@ -232,7 +237,7 @@ def _on_resources(routes: Routes, row: IntArray, resent: FloatArray) -> csr_arra
 
 def _with_halving(routes: Routes, streams: _Streams, repair: _Repair) -> Routes:
     """Limit the rows whose congestion control takes a loss for congestion."""
-    rate = HALVING_WINDOW * repair.payload / (repair.round_trip * np.sqrt(repair.chance)) / streams.share
+    rate = repair.halving_rate() / streams.share
     limit = np.full(routes.n_rows, np.inf)
     np.minimum.at(limit, streams.row[repair.halves], rate[repair.halves])
     rows = np.flatnonzero(limit < routes.lone_rate)
