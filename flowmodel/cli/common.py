@@ -77,12 +77,11 @@ def finish(found: Any, as_json: bool, out: Path | None = None) -> None:
 
 
 def show(data: Noted, text: str, as_json: bool, *more: Notes) -> None:
-    """Print ``data``, or ``text`` and the data's assumptions, with ``more`` notes. Warnings go to standard error."""
+    """Print ``data``, or ``text`` and the assumptions that matter, and warnings on standard error."""
     from flowmodel.results.files import to_json
-    from flowmodel.results.text import labelled
+    from flowmodel.results.text import assumed_lines, labelled, paragraphs
 
     data = data | noted(notes_in(data), *more)
-    assumed = labelled(data["assumptions"], "Assumed")
-    print(to_json(data) if as_json else "\n".join([text, *[""] * bool(assumed), *assumed]), flush=True)
+    print(to_json(data) if as_json else paragraphs(text, assumed_lines(data)), flush=True)
     for line in labelled(data["warnings"], "Warning"):
         print(line, file=sys.stderr)

@@ -96,8 +96,17 @@ def _drawn(failure: Failure, n_cables: int) -> Note:
     noun = "cables" if failure.random_cables else "switches"
     share = f"{failure.random_cables or failure.random_switches:g} of the {noun}"
     if n_cables:
-        return Note("random-failures", f"Failing {share} at random hit {n_cables:,} cable(s).", "failures")
-    return Note("none-failed", f"{share} rounds to none, so none failed at random.", "failures")
+        return Note(
+            "random-failures",
+            f"Failing {share} at random hit {n_cables:,} cable(s).",
+            "failures",
+            about="method",
+        )
+    return Note(
+        "none-failed",
+        f"{share} rounds to none, so none failed at random. Give a larger share, or name what fails.",
+        "failures",
+    )
 
 
 def _cables(failure: Failure, fabric: Fabric, left: np.ndarray, rng: np.random.Generator) -> IntArray:

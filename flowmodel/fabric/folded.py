@@ -111,6 +111,7 @@ class Tiers(NamedTuple):
                 Note(
                     "uneven-uplinks",
                     "A switch's uplinks do not divide evenly, so some switches above take one more.",
+                    about="method",
                 )
             )
         return notes

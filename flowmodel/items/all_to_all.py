@@ -46,6 +46,7 @@ class AllToAll(Collective):
             plan.assume(
                 f"The {n * (n - 1):,} flows of an all-to-all move in step, as one row of the results.",
                 code="all-to-all-in-step",
+                about="method",
             )
             return super().add(plan, ranks)
         plan.require(n * (n - 1))

@@ -124,6 +124,7 @@ class Matrix(Item):
             plan.assume(
                 f"{own:,} entries of a matrix from a host to itself use no link, and were left out.",
                 code="self-messages",
+                about="method",
             )
         if not entry.size:
             raise ScenarioError("the matrix has no traffic between two hosts. Give an entry above 0.")
@@ -131,6 +132,7 @@ class Matrix(Item):
             plan.assume(
                 "A matrix's traffic between switches, racks or servers is spread evenly over their endpoints.",
                 code="even-endpoints",
+                about="bandwidth",
             )
         amount = amount[sent][entry] / pairs[entry] * self.scale
         if unit == "bytes" and self.duration:

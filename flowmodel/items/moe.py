@@ -115,6 +115,7 @@ class Moe(Item):
             f"{gate.experts:,} experts, out in {self.dispatch} and back in {self.combine}; multicast is "
             f"{gate.copying}. Every pair carries its expected share, and the experts take no time.",
             code="moe-model",
+            about="method",
         )
         for name in [self.only] if self.only else ["dispatch", "combine"]:
             phase, size = getattr(exchange, name), float(self.tokens) * hidden * BYTES[getattr(self, name)]

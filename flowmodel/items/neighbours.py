@@ -84,7 +84,9 @@ class Halo(Pattern):
             )
         if self.dims is None:
             plan.assume(
-                f"The ranks of {plan.name} form a box of {' × '.join(map(str, dims))}.", code="halo-shape"
+                f"The ranks of {plan.name} form a box of {' × '.join(map(str, dims))}.",
+                code="halo-shape",
+                about="method",
             )
         box = Grid.of(dims, "ring" if self.periodic else "line")
         for axis in np.flatnonzero(np.array(dims) > 1).tolist():

@@ -67,7 +67,10 @@ class Poisson(Item):
         else:
             starts = np.sort(rng.uniform(0, self.duration, rng.poisson(per_second * self.duration)))
         if not starts.size:
-            plan.warn(f"No flow of {plan.name} arrived within {self.duration}.", code="no-arrivals")
+            plan.warn(
+                f"No flow of {plan.name} arrived within {self.duration}. Raise its 'duration' or its 'load'.",
+                code="no-arrivals",
+            )
         src = rng.choice(hosts.size, starts.size, p=line_rate / line_rate.sum())
         dst = (src + rng.integers(1, hosts.size, starts.size)) % hosts.size
         plan.flows(hosts[src], hosts[dst], sizes.draw(rng, starts.size), start=starts)

@@ -149,7 +149,7 @@ def _once_each(of_jobs: Sequence[Iterable[Note]]) -> list[Note]:
             if first.setdefault(code, own) != own:
                 differs.add(code)
     return [
-        Note(note.code, f"{note} There is such a note for {count(jobs[code], 'job')}.", note.place)
+        note.but(text=f"{note} There is such a note for {count(jobs[code], 'job')}.")
         if code in differs
         else note
         for code, notes in first.items()
@@ -168,13 +168,14 @@ def _method(paces: Paces, tolls: Tolls) -> Iterator[Note]:
         yield Note("no-queues", f"Queues add nothing here, because {tolls.unmodelled}.")
     if tolls.samples:
         text = "What queues add was measured on a few steps, and like transfers pay the same."
-        yield Note("sampled-queues", text, "budget")
+        yield Note("sampled-queues", text, "budget", about="queues")
 
 
 def _cautions(jobs: Sequence[Job], paces: Paces) -> Iterator[Note]:
     if late := [job.given.id for job in jobs if job.finish - job.start > (job.given.limit or np.inf)]:
         text = (
-            f"{count(len(late), 'job')} ran past the time limit, and the model stops none: {listed(late, 8)}."
+            f"{count(len(late), 'job')} ran past the time limit, and the model stops none: {listed(late, 8)}. "
+            "Raise their limits, or the real jobs would be killed."
         )
         yield Note("over-limit", text)
     if paces.averaged_unfairly:

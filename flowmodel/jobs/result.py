@@ -14,7 +14,7 @@ from flowmodel.engines.interface import Timeline
 from flowmodel.items.jobs import Jobs
 from flowmodel.jobs.figures import CAUSES, job_rows, queue_figures, queue_ranges
 from flowmodel.jobs.replay import Replay
-from flowmodel.notes import Note, noted, notes_in
+from flowmodel.notes import Note, judged, noted, notes_in
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Summary
 from flowmodel.results.files import write_files
@@ -23,6 +23,7 @@ from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.result import Result
 from flowmodel.results.run import Run
 from flowmodel.results.summary import Header, RunSummary, summarise
+from flowmodel.results.summary_text import EXACT, labelled_line, model_line
 from flowmodel.results.text import Row, TextTable, aligned, paragraphs
 from flowmodel.units import format_time
 from flowmodel.wording import count
@@ -95,9 +96,10 @@ def jobs_result(
         },
         "critical_path_s": {},
         "limit": _loss_sentence(figures),
+        "reasons": [_turnaround_sentence(figures), _loss_sentence(figures)],
         "findings": _findings(figures),
         "operations": {name: {"allocator": item.allocator, "backfill": item.backfill, **figures}},
-        **noted(notes_in(plain), found.notes),
+        **noted(judged(notes_in(plain), found.notes, **_stakes(figures))),
     }
     return JobsResult(Summary.of(cast(RunSummary, summary), queue_text), scenario, run, problem, found)
 
@@ -130,6 +132,18 @@ def long_time(seconds: float) -> str:
 
 def hours(gpu_hours: float) -> str:
     return f"{gpu_hours:,.0f}" if abs(gpu_hours) >= 100 else f"{gpu_hours:.3g}"
+
+
+def _stakes(figures: Row) -> dict[str, float]:
+    """The shares of the jobs' GPU-hours that the parts of the model decide."""
+    lost, fixed = figures["lost_share"], figures["lost_to_nics_gpu_hours"] / figures["gpu_hours"]
+    in_fabric = dict.fromkeys(("routing", "queues"), lost - fixed)
+    return {"compute": 1 - lost, "bandwidth": lost, "latency": fixed, "software": fixed, **in_fabric}
+
+
+def _turnaround_sentence(figures: Row) -> str:
+    wait, run = (long_time(figures[key]) for key in ("mean_wait_s", "mean_run_s"))
+    return f"A job waits {wait} for its GPUs, and runs for {run}."
 
 
 def _loss_sentence(figures: Row) -> str:
@@ -165,31 +179,32 @@ def jobs_table(summary: RunSummary, most: int) -> TextTable:
 
 
 def queue_text(summary: RunSummary) -> str:
-    ((_, figures),) = summary["operations"].items()
+    ((name, figures),) = summary["operations"].items()
+    turnaround = summary["ranges"][f"{name}.mean_turnaround_s"]
 
-    def times(*keys: str) -> str:
-        return ", ".join(f"{key.partition('_')[0]} {long_time(figures[key])}" for key in keys)
+    def span(ends: Sequence[float]) -> str:
+        return " to ".join(map(long_time, ends))
 
-    def within(ends: Sequence[float]) -> str:
-        return f" ({' to '.join(map(long_time, ends))})" * (ends[1] > ends[0])
+    def fields(texts: dict[str, str]) -> list[str]:
+        return [labelled_line(label, text) for label, text in texts.items()]
 
-    slowdowns = ", ".join(f"{key} {figures[f'{key}_slowdown']:.3f}" for key in ("mean", "p95", "max"))
-    head = {
-        "Makespan": long_time(summary["makespan_s"]) + within(summary["makespan_range_s"]),
-        "Model": f"{summary['engine']} engine, {summary['routing']} routing, {summary['transport']} transport",
+    cause = turnaround["cause"]
+    answer = {
+        "Turnaround": f"mean {long_time(figures['mean_turnaround_s'])}, from submission to finish",
+        "Range": f"{span(turnaround['range_s'])}, mostly from {cause}" if cause else EXACT,
+    }
+    details = {
+        "Makespan": long_time(summary["makespan_s"])
+        + f" ({span(summary['makespan_range_s'])})" * bool(summary["range_cause"]),
         "Queue": f"{count(figures['jobs'], 'job')} on {count(figures['gpus'], 'GPU')}, {figures['allocator']} "
         f"allocator, {'with' if figures['backfill'] else 'no'} backfill",
-        "Turnaround": times("mean_turnaround_s") + within(figures["mean_turnaround_range_s"]),
-        "Wait": times("mean_wait_s", "p95_wait_s", "max_wait_s"),
-        "Slowdown": slowdowns,
+        "Wait": ", ".join(f"{key} {long_time(figures[f'{key}_wait_s'])}" for key in ("mean", "p95", "max")),
+        "Slowdown": ", ".join(f"{key} {figures[f'{key}_slowdown']:.3f}" for key in ("mean", "p95", "max")),
         "Use": f"{figures['utilization']:.1%} of the GPUs, and {figures['fragmentation']:.1%} were free in partly "
         "used blocks",
     }
     table = aligned(*jobs_table(summary, JOBS_SHOWN))
     if figures["jobs"] > JOBS_SHOWN:
         table.append(f"These {JOBS_SHOWN} lost most to the fabric. --out writes them all.")
-    lines = [
-        *[summary["name"]] * bool(summary["name"]),
-        *(f"{label:12}{text}" for label, text in head.items()),
-    ]
-    return paragraphs("", lines, table, [summary["limit"], *summary["findings"]])
+    lead = [*[summary["name"]] * bool(summary["name"]), *fields(answer), *summary["reasons"]]
+    return paragraphs("", lead, summary["findings"], [*fields(details), model_line(summary)], table)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from flowmodel.notes import Note, Noted
 from flowmodel.results.files import write_files
-from flowmodel.results.text import labelled, shortened
+from flowmodel.results.text import assumed_lines, labelled, paragraphs, shortened
 
 MOST_NOTES = 30
 _Data = TypeVar("_Data", bound=Noted)
@@ -25,7 +25,7 @@ class Shown:
 
     @property
     def notes(self) -> list[Note]:
-        """The warnings and then the assumptions, each with its ``kind``, ``code``, ``place`` and ``text``."""
+        """The warnings and then the assumptions, each with its ``kind``, ``code`` and ``text``."""
         return [Note(**row) for row in self.summary["notes"]]
 
     @property
@@ -60,8 +60,7 @@ class Summary(Shown, dict[str, object]):
         return self._text(self)
 
     def __str__(self) -> str:
-        notes = [*labelled(self.assumptions, "Assumed"), *labelled(self.warnings, "Warning")]
-        return "\n".join([self.answer(), *notes])
+        return paragraphs(self.answer(), [*assumed_lines(self.summary), *labelled(self.warnings, "Warning")])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

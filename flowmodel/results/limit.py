@@ -2,39 +2,55 @@
 
 import numpy as np
 
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.results.run import Run
 
 COMPUTE, LATENCY, WAITING, QUEUES = "compute", "latency", "start times", "queues"
 WORTH_NAMING = 0.05
 """The least share of the makespan for which the sentence names a second cause."""
+MOST_TASKS = 10_000
+"""Of a run with more, an even sample of this many stands for all."""
 
 
 def time_by_cause(run: Run) -> tuple[dict[str, float], int]:
     """Seconds of the critical path by cause, largest first, and the column that took most (or -1)."""
     path = run.critical_path
-    moves = np.diff(run.row_starts)[path] > 0
-    transfers, delays = path[moves], path[~moves]
+    causes, column = _spent_on(run, path)
+    causes[WAITING] = run.makespan - sum(causes.values())
+    return _ranked(causes, run.makespan), column
+
+
+def shares_of_all_tasks(run: Run) -> dict[str, float]:
+    """The shares of the time that all tasks took together, by cause and largest first."""
+    n_tasks = run.workload.n_tasks
+    causes, _ = _spent_on(run, np.linspace(0, n_tasks - 1, min(n_tasks, MOST_TASKS)).astype(int))
+    total = sum(causes.values())
+    return {cause: seconds / total for cause, seconds in _ranked(causes, total).items()}
+
+
+def _spent_on(run: Run, tasks: IntArray) -> tuple[dict[str, float], int]:
+    moves = np.diff(run.row_starts)[tasks] > 0
+    transfers, delays = tasks[moves], tasks[~moves]
     latency, spent = run.latency(transfers), run.finish - run.start
     columns, draining = run.limiters(transfers), spent[transfers] - latency - run.queueing[transfers]
     by_kind = np.bincount(run.column_kind[columns], draining, len(run.kinds))
-    is_gate = run.workload.operation[delays] < 0
     causes = {
-        COMPUTE: spent[delays[~is_gate]].sum(),
+        COMPUTE: spent[delays[run.workload.operation[delays] >= 0]].sum(),
         LATENCY: latency.sum(),
         QUEUES: run.queueing[transfers].sum(),
-        WAITING: run.makespan - spent[path].sum() + spent[delays[is_gate]].sum(),
     }
     for kind, seconds in zip(run.kinds, by_kind, strict=True):
         causes[kind] = causes.get(kind, 0.0) + seconds
-    ranked = {cause: float(seconds) for cause, seconds in sorted(causes.items(), key=lambda item: -item[1])}
-    worst = (
-        np.bincount(columns, draining * (run.column_kind[columns] == by_kind.argmax()))
-        if moves.any()
-        else None
+    if not transfers.size:
+        return causes, -1
+    return causes, int(
+        np.bincount(columns, draining * (run.column_kind[columns] == by_kind.argmax())).argmax()
     )
-    shown = {cause: seconds for cause, seconds in ranked.items() if seconds > 1e-9 * run.makespan}
-    return shown, -1 if worst is None else int(worst.argmax())
+
+
+def _ranked(causes: dict[str, float], whole: float) -> dict[str, float]:
+    ranked = sorted(causes.items(), key=lambda item: -item[1])
+    return {cause: float(seconds) for cause, seconds in ranked if seconds > 1e-9 * whole}
 
 
 def path_by_cause(run: Run) -> dict[str, tuple[FloatArray, FloatArray]]:
@@ -61,20 +77,31 @@ def path_by_cause(run: Run) -> dict[str, tuple[FloatArray, FloatArray]]:
 def limit_sentence(run: Run, causes: dict[str, float], column: int) -> str:
     if not causes:
         return "Nothing took any time."
-    named = [
-        cause for rank, cause in enumerate(causes) if not rank or causes[cause] >= WORTH_NAMING * run.makespan
-    ]
-    parts = [f"{_in_words(run, cause)} ({causes[cause] / run.makespan:.0%}" for cause in named[:3]]
-    sentence = f"Limited by {parts[0]} of the critical path)" + "".join(
-        f", then {part})" for part in parts[1:]
-    )
+    named = _worth_naming({cause: seconds / run.makespan for cause, seconds in causes.items()})
+    sentence = f"Limited by {_listed(run, named, ' of the critical path')}"
     links = np.flatnonzero(run.routes.column == column)
     if links.size and run.kinds[run.column_kind[column]] in named:
         alike = f" and {links.size - 1:,} like it" if links.size > 1 else ""
         mean, peak = (f"{use[links[0]]:.0%}" for use in (run.utilization, run.peak_utilization))
         used = f"{peak} used" + f" at its peak and {mean} over the run" * (mean != peak)
         sentence += f"; the tightest link was {run.fabric.link_name(links[0])}{alike}, {used}"
+    if next(iter(named)) == WAITING and (shares := shares_of_all_tasks(run)):
+        sentence += (
+            f". Once started, tasks were limited by {_listed(run, _worth_naming(shares), ' of their time')}"
+        )
     return sentence + "."
+
+
+def _worth_naming(shares: dict[str, float]) -> dict[str, float]:
+    ranked = enumerate(shares.items())
+    return {cause: share for rank, (cause, share) in ranked if not rank or share >= WORTH_NAMING}
+
+
+def _listed(run: Run, shares: dict[str, float], of: str) -> str:
+    ranked = enumerate(list(shares.items())[:3])
+    return ", then ".join(
+        f"{_in_words(run, cause)} ({share:.0%}{of * (not rank)})" for rank, (cause, share) in ranked
+    )
 
 
 def _in_words(run: Run, cause: str) -> str:

@@ -13,6 +13,8 @@ from flowmodel.units import format_size, format_time
 from flowmodel.workload.graph import Findings
 
 MOST_PORTS = 8
+WORTH_LEADING = 0.01
+"""The least share of the makespan for which the cost of queues is given as a reason for it."""
 
 
 class QueueFigures(TypedDict, total=False):
@@ -40,7 +42,10 @@ def queue_findings(run: Run) -> list[Findings]:
     parts = [_cost(run, cost)] if cost else []
     parts += [_totals(run, totals, run.is_sampled)] if totals and run.fabric.n_links else []
     figures = {key: value for part, _ in parts for key, value in part.items()}
-    return [Findings({"queues": figures}, [line for _, line in parts])] if parts else []
+    lines = [line for _, line in parts]
+    added = parts[0][0].get("added_s", np.inf) if cost else 0.0  # unknown where queues were not modelled
+    is_reason = abs(added) >= WORTH_LEADING * run.makespan > 0
+    return [Findings({"queues": figures}, lines, reasons=lines[:1] if is_reason else ())] if parts else []
 
 
 def ingress_findings(run: Run, transport: Transport) -> Findings | None:

@@ -13,7 +13,8 @@ from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Answer, Shown, as_text, notes_html
 from flowmodel.results.files import write_files
 from flowmodel.results.run import Run
-from flowmodel.results.summary import RunSummary, run_text
+from flowmodel.results.summary import RunSummary
+from flowmodel.results.summary_text import run_text
 
 if TYPE_CHECKING:
     import pandas as pd

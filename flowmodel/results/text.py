@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from flowmodel.notes import Noted
+from flowmodel.wording import count
+
 Row = dict[str, Any]
 """A row of a table as JSON data, by the names of its columns."""
 
@@ -44,6 +47,14 @@ def titled(name: str, *lines: str) -> str:
 
 def labelled(texts: Iterable[str], label: str) -> list[str]:
     return [f"{label}: {text}" for text in texts]
+
+
+def assumed_lines(summary: Noted) -> list[str]:
+    """The assumptions that could change the answer, and where the others are."""
+    shown = [row["text"] for row in summary["notes"] if row["kind"] == "assumption" and row["matters"]]
+    rest = len(summary["assumptions"]) - len(shown)
+    others = f"--json lists {count(rest, 'more assumption')}, of less weight here."
+    return labelled(shown, "Assumed") + [others] * bool(rest and shown)
 
 
 def dollars(usd: float | None) -> str:

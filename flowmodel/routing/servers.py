@@ -27,9 +27,15 @@ from flowmodel.workload.plan import BYTES_PER_STREAM
 FEWEST_SERVERS_UNLISTED = 5
 """A smaller all-pairs group is listed pair by pair, which costs no more."""
 ROUNDING = 1e-9
-PXN = Note("pxn", "As by NCCL's PXN, sends cross the scale-up links to leave on their receivers' rails.")
+PXN = Note(
+    "pxn",
+    "As by NCCL's PXN, sends cross the scale-up links to leave on their receivers' rails.",
+    about="method",
+)
 NO_PATH = Note(
-    "rail-change", "Where two GPUs' own NICs have no path, traffic changes rail over the scale-up links."
+    "rail-change",
+    "Where two GPUs' own NICs have no path, traffic changes rail over the scale-up links.",
+    about="method",
 )
 
 

@@ -100,7 +100,7 @@ def _unread_settings(scenario: Scenario, run: Run) -> list[Note]:
         notes += scenario.packet.no_effect(*traces, because=because, under="packet")
     elif cost and scenario.changed("ode"):
         text = "The packet engine gave the answer, so 'ode' bore at most on the choice of that engine."
-        notes.append(Note("engine-choice", text, "ode"))
+        notes.append(Note("engine-choice", text, "ode", about="method"))
     if unread := [key for key in ENGINES["auto"].keys if key not in read]:
         notes += scenario.no_effect(*unread, because=because)
     return notes
@@ -110,7 +110,11 @@ def run_assumptions(scenario: Scenario, routing: str, run: Run) -> list[Note]:
     """``model_assumptions``, and the keys that were filled in or had no effect."""
     notes = model_assumptions(scenario)
     if scenario.routing is None and routing != "pinned":
-        notes.append(Note("default-routing", f"Routing is auto, which here means {routing}.", "routing"))
+        notes.append(
+            Note(
+                "default-routing", f"Routing is auto, which here means {routing}.", "routing", about="routing"
+            )
+        )
     notes += idle_keys(scenario, run.fabric, run.workload, _without_queues(run))
     servers = run.fabric.servers
     if _software_is_idle(scenario.software.resolved(servers is not None), run.workload):

@@ -50,7 +50,11 @@ def queue_result(
     )
     notes = model_assumptions(scenario)
     if scenario.routing is None:
-        notes.append(Note("default-routing", f"Routing is auto, which here means {routing}.", "routing"))
+        notes.append(
+            Note(
+                "default-routing", f"Routing is auto, which here means {routing}.", "routing", about="routing"
+            )
+        )
     if scenario.engine == "flow":
         notes += scenario.no_effect("switches", "ode", "packet", because="the flow engine has no queues")
     end = max(job.finish for job in found.jobs)

@@ -160,6 +160,7 @@ def with_basis(bill: Bill, scenario: Scenario) -> Bill:
             "floor-plan",
             f"Cable lengths follow from racks of {racks.units} units and {racks.watts / 1e3:g} kW, which stand {hall}.",
             "cost.racks",
+            about="price",
         ),
     ]
     if racks.positions:

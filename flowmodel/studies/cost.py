@@ -12,7 +12,7 @@ from flowmodel.engines.interface import Progress
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.parts.bill import Line, total
 from flowmodel.fabric.parts.build import Build
-from flowmodel.notes import Note, Noted, Notes, noted, notes_in
+from flowmodel.notes import Note, Noted, Notes, judged, noted, notes_in
 from flowmodel.results.answer import Answer
 from flowmodel.results.result import Result
 from flowmodel.results.text import Row, aligned, dollars, kilowatts, titled
@@ -166,7 +166,7 @@ def costs_of(scenario: Scenario, intact: Fabric, result: Result | None) -> Costs
         "parts": [line._asdict() for bill in bills for line in bill.lines],
         "missing": [part for bill in bills for part in bill.missing],
         **noted(
-            notes_in(run) if run else intact,
+            notes_in(run) if run else judged(intact, bandwidth=1),
             *bills,
             Notes([running, *idle, *_server_notes(build)], better_fit(scenario, intact, network)),
         ),
@@ -183,10 +183,11 @@ def _server_notes(build: Build) -> list[Note]:
                 "rack-scale",
                 text + " It is given the power that it draws." * (not build.racks.kw),
                 "cost.racks",
+                about="method",
             )
         ]
     text = "The hosts' own power is unknown, so only that of the network counts against a rack's limit."
-    return [] if devices.gpu_watts.any() else [Note("host-power", text, "cost.racks")]
+    return [] if devices.gpu_watts.any() else [Note("host-power", text, "cost.racks", about="price")]
 
 
 def has_kind(items: Any, *kinds: str) -> bool:

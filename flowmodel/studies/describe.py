@@ -4,7 +4,7 @@ import numpy as np
 
 from flowmodel.fabric.levels import levels
 from flowmodel.fabric.metrics import bisection, oversubscription
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.results.text import dollars, kilowatts
 from flowmodel.routing.shortest.distances import distances
 from flowmodel.scenario.hardware.cluster import build_cluster
@@ -49,7 +49,12 @@ def describe(scenario: Scenario) -> Description:
     warnings = better_fit(scenario, intact, bill)
     if (hops := distances(fabric)) and hops.joined < 1:
         text = f"No path through switches joins {100 * (1 - hops.joined):.3g}% of the pairs of endpoints."
-        warnings.append(Note("disconnected", f"{text} The hops are those of the rest."))
+        warnings.append(
+            Note(
+                "disconnected",
+                f"{text} The hops are those of the rest. Check the fabric's cables and its 'failures'.",
+            )
+        )
     switches = np.bincount(fabric.nodes.tier, minlength=len(fabric.nodes.tiers))
     cables = np.bincount(fabric.tier[fabric.alive], minlength=len(fabric.tiers)) // 2
     gbps = np.bincount(fabric.tier, fabric.capacity, len(fabric.tiers)) / 2 / GBPS
@@ -69,7 +74,7 @@ def describe(scenario: Scenario) -> Description:
         bisection_basis=narrowest.basis,
         cost_usd=bill.usd,
         power_w=bill.watts,
-        **noted(whole, bill, Notes(warnings=warnings)),
+        **noted(judged(whole, bill, bandwidth=1), Notes(warnings=warnings)),
     )
     if built.unknown:
         figures |= {"cables": None, "cables_per_tier": {}, "gbps_per_tier": {}, "oversubscription": {}}

@@ -18,7 +18,7 @@ from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.growth.plan import Grower, Grown
 from flowmodel.fabric.growth.spec import MOST_SERVERS, Growth, Target
 from flowmodel.fabric.parts.bill import Line, total
-from flowmodel.notes import Note, Noted, Notes, noted, notes_in
+from flowmodel.notes import Note, Noted, Notes, judged, noted, notes_in
 from flowmodel.results.answer import Answer
 from flowmodel.results.text import Row, aligned, dollars, kilowatts
 from flowmodel.scenario.cache import caching
@@ -149,7 +149,7 @@ def grow(scenario: Scenario, progress: Progress | None = None) -> GrowthPlan:
         cables_to_move=int((cables["action"] == "move").sum()),
         parts=[line._asdict() for line in bill.lines],
         missing=bill.missing,
-        **noted(notes, bill, _notes(guessed, grown, fits)),
+        **noted(judged(notes, bandwidth=1), bill, _notes(guessed, grown, fits)),
     )
     parts, order = (
         pd.DataFrame(summary["parts"], columns=Line._fields),
@@ -164,6 +164,7 @@ def _notes(guessed: list[str], grown: Grown, fits: Fit | None) -> Notes:
     reused = Note(
         "cables-reused",
         "A cable that moves is used again if it is long enough. Otherwise a new one is bought.",
+        about="method",
     )
     return Notes(
         [Note("ports-guessed", full, "growth.ports")] * bool(guessed) + [reused] * bool(grown.moves.size),
@@ -239,7 +240,8 @@ def _fit(
             with_queues(first)
     stop = "the search goes no further" if most == cap else "the fabric has no room"
     caveat = (
-        f"Past {TRIED_ONE_BY_ONE} more servers not every count was tried, so an earlier miss may be unseen."
+        f"Past {TRIED_ONE_BY_ONE} more servers not every count was tried, so an earlier miss may be unseen. "
+        "Run the count that you choose."
     )
     return {
         "met": first > 0,

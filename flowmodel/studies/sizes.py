@@ -28,6 +28,7 @@ SAMPLED = Note(
     "What queues add to the larger sizes was measured on samples, so their times are a few percent noisy. A larger "
     "'budget' takes larger samples.",
     "budget",
+    about="queues",
 )
 _ALONE = {"after": (), "start": 0.0, "repeat": 1}
 
@@ -114,7 +115,11 @@ def size_sweep(
         said = notes_in(summarised(alone, problem, run).summary)
         notes.append(
             Notes(
-                [SAMPLED if note.code == SAMPLED.code else note for note in said.assumptions], said.warnings
+                [
+                    SAMPLED.but(matters=note.matters) if note.code == SAMPLED.code else note
+                    for note in said.assumptions
+                ],
+                said.warnings,
             )
         )
         rows.append(_row(alone, run, test or item.kind, size))

@@ -6,7 +6,7 @@ from typing import ClassVar
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import SolverError, TooLargeError
 from flowmodel.mechanisms.link.background import FULL
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Summary
 from flowmodel.results.text import titled
@@ -132,7 +132,7 @@ def throughput(
         fits=None if growth is None else bool(growth >= FULL),
         optimal_growth=growth * best / traffic.throughput if growth and best and demands is traffic else None,
         worst_single=worst,
-        **noted(problem.fabric, workload, traffic.routes, notes),
+        **noted(judged(problem.fabric, workload, traffic.routes, notes, bandwidth=1, routing=1)),
     )
     return Summary.of(found, _text)
 
@@ -147,7 +147,7 @@ def _optimum(
         return None, [Note("no-optimum", "No optimum is given for transfers over a background load.")]
     if (problem.workload.streams.tree >= 0).any():
         return None, [Note("no-optimum", "No optimum is given for traffic that switches copy or reduce.")]
-    pinned = [Note("pinned-paths", "Flows with a 'path' keep it in the optimum.")] * (
+    pinned = [Note("pinned-paths", "Flows with a 'path' keep it in the optimum.", about="method")] * (
         problem.workload.pinned.task.size > 0
     )
     try:

@@ -66,7 +66,7 @@ def buffers(fabric: Fabric, claims: Sequence[Claim], switches: Switches) -> Buff
         return unlimited
     if not any(claim.drops or claim.pfc.pauses for claim in claims):
         text = "Switch buffers have no limit, since the transport has no ACKs and nothing pauses."
-        return unlimited._replace(assumptions=(Note("unlimited-buffer", text),))
+        return unlimited._replace(assumptions=(Note("unlimited-buffer", text, about="queues"),))
     set_aside = _per_switch(fabric, sum(c.headroom + c.pfc.thresholds.reserve for c in claims))
     found = (_real if switches.buffer is None else _given)(fabric, claims, switches, set_aside)
     return found._replace(buffer=np.where(own, found.buffer, np.inf), pool=np.where(own, found.pool, np.inf))
@@ -103,7 +103,7 @@ def _given(fabric: Fabric, claims: Sequence[Claim], switches: Switches, wanted: 
     text = (
         f"The headroom of {fabric.nodes.name(node)} would take {format_size(wanted[node])} of its {switches.buffer}, "
         f"so runs cut it to {format_size(set_aside[node])}. That is enough for their packets, but a real switch "
-        "could drop small ones."
+        "could drop small ones. Raise 'switches.buffer', or shorten the cables."
     )
     notes = (Note("headroom-cut", text, "switches.buffer"),) * bool(given_up[node])
     whole = np.ones(fabric.n_nodes)
@@ -147,7 +147,7 @@ def _real(fabric: Fabric, claims: Sequence[Claim], switches: Switches, set_aside
         text += " It is enlarged where long cables or fixed thresholds need more."
     return Buffers(
         *(pool + set_aside, pool, np.minimum(lossless / pool, 1), np.zeros(fabric.n_nodes)),
-        (Note("shared-buffer", text, "switches.buffer"),),
+        (Note("shared-buffer", text, "switches.buffer", about="buffers"),),
         _misfits(fabric, switches, real, pool + set_aside) if switches.profile in PROFILES else (),
     )
 
@@ -160,7 +160,8 @@ def _misfits(fabric: Fabric, switches: Switches, real: Models, buffer: FloatArra
     return tuple(
         Note(
             "profile-exceeded",
-            f"{fabric.nodes.name(nodes[0])} {fault} than an {str(switches.profile).upper()} has.",
+            f"{fabric.nodes.name(nodes[0])} {fault} than an {str(switches.profile).upper()} has."
+            " Name another 'switches.profile', or give 'switches.buffer'.",
             "switches.profile",
         )
         for fault, faulty in faults.items()

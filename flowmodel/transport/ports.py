@@ -130,7 +130,12 @@ def _lanes(credits: FloatArray, switches: Switches) -> list[Note]:
     if not sizes.size:
         return []
     return [
-        Note("lane-credits", f"Each lane of a switch port has {span(sizes)} of credits.", "switches.pfc"),
+        Note(
+            "lane-credits",
+            f"Each lane of a switch port has {span(sizes)} of credits.",
+            "switches.pfc",
+            about="buffers",
+        ),
         *switches.no_effect("profile", because="it sizes no lane's credits", under="switches"),
     ]
 
@@ -145,7 +150,11 @@ class _Thresholds:
         self.given = given = _Given(fabric, switches.ports, sharer.entries)
         if sharer.pfc is None and pfc.is_dynamic:
             given.notes.append(
-                Note("dynamic-pfc", "Switches pause their neighbours (PFC) at dynamic thresholds.")
+                Note(
+                    "dynamic-pfc",
+                    "Switches pause their neighbours (PFC) at dynamic thresholds.",
+                    about="method",
+                )
             )
         own, self.round_trip = None, 0.0
         if transport.congestion.marking == "own":
@@ -158,7 +167,7 @@ class _Thresholds:
         self.marking = _marking(fabric, given, egress, transport, own, switches.profile is not None)
         if not own and not switches.profile and given.filled["kmin"][1].any():
             text = "ECN thresholds are scaled to each port's speed; 'switches.profile: sonic' gives shipped ones."
-            given.notes.append(Note("scaled-marking", text, "switches.profile"))
+            given.notes.append(Note("scaled-marking", text, "switches.profile", about="method"))
         drops = not pfc.pauses and (transport.ack is not None or switches.is_limited)
         queue_limit = np.where(egress & (not pfc.pauses), given.values("queue_limit"), np.nan)
         if own and own.limit is not None:
@@ -205,8 +214,8 @@ class _Thresholds:
             ),
             warnings=(
                 *given.unused_entries(),
-                *_first_link(fabric, is_short, "short-headroom", short),
-                *_first_link(fabric, unreached, "never-marks", never),
+                *_first_link(fabric, is_short, "short-headroom", short, "Raise 'headroom'"),
+                *_first_link(fabric, unreached, "never-marks", never, "Lower 'kmin'"),
                 *shared.warnings,
             ),
             credits=credits,
@@ -263,6 +272,7 @@ class _Given:
                 Note(
                     "default-thresholds",
                     f"Switch ports of {format_rate(speed)} default to {', '.join(parts)}.",
+                    about="queues",
                 )
             )
         if speeds.size > SPEEDS_LISTED:
@@ -270,6 +280,7 @@ class _Given:
                 Note(
                     "more-default-thresholds",
                     f"Ports of {speeds.size - SPEEDS_LISTED} more speeds have defaults scaled likewise.",
+                    about="method",
                 )
             )
         return lines
@@ -278,7 +289,7 @@ class _Given:
         return [
             Note(
                 "no-effect",
-                f"No port runs at {entry.speed}, so its entry in switches.ports has no effect.",
+                f"No port runs at {entry.speed}, so its entry in switches.ports has no effect. Remove it.",
                 "switches.ports",
             )
             for entry in self.entries
@@ -286,18 +297,20 @@ class _Given:
         ]
 
 
-def _first_link(fabric: Fabric, faulty: BoolArray, code: str, fault: str) -> list[Note]:
+def _first_link(fabric: Fabric, faulty: BoolArray, code: str, fault: str, remedy: str) -> list[Note]:
     links = np.flatnonzero(faulty)
     if not links.size:
         return []
     others = f" The same holds for {links.size - 1:,} more." if links.size > 1 else ""
-    return [Note(code, f"The link {fabric.link_name(links[0])} {fault}.{others}")]
+    return [
+        Note(code, f"The link {fabric.link_name(links[0])} {fault}.{others} {remedy} under 'switches.ports'.")
+    ]
 
 
 def _nic_speed(fabric: Fabric) -> float:
-    """The median, over endpoints, of the slowest cable. A scale-up link beside a NIC is the faster one."""
-    slowest = np.full(fabric.n_nodes, np.inf)
-    np.minimum.at(slowest, fabric.tail[fabric.alive], fabric.capacity[fabric.alive])
+    """The median, over the endpoints that have a cable to the network, of their slowest one."""
+    slowest, cabled = np.full(fabric.n_nodes, np.inf), np.flatnonzero(fabric.alive[: fabric.network.n_links])
+    np.minimum.at(slowest, fabric.tail[cabled], fabric.capacity[cabled])
     speeds = np.sort(slowest[: fabric.n_endpoints])
     speeds = speeds[np.isfinite(speeds)]
     return float(speeds[speeds.size // 2]) if speeds.size else GBPS

@@ -253,8 +253,8 @@ class Software(Spec):
         rise = (self.bulk_factor - 1) * self.network_factor**over_network * self.tree_factor**is_tree
         return 1 + rise * np.minimum(piece / self.bulk_size, 1)
 
-    def assumption(self) -> Note:
-        return _assumption(self)
+    def assumptions(self) -> tuple[Note, ...]:
+        return _assumptions(self)
 
 
 @cache
@@ -264,8 +264,8 @@ def _preset(kind: str, model: str) -> Software:
 
 
 @lru_cache(maxsize=64)
-def _assumption(software: Software) -> Note:
-    """Every collective states it, so it is worded only once."""
+def _assumptions(software: Software) -> tuple[Note, ...]:
+    """Every collective states them, so they are worded only once."""
     shown = software.to_data() | (
         {"protocols": " and ".join(software.protocols)} if software.protocols else {}
     )
@@ -274,7 +274,10 @@ def _assumption(software: Software) -> Note:
     if software.kind == "nccl" and software.model == "ramp":
         source += " (by 'model: ramp', without NCCL's protocols)"
     text = f"Collectives pay the overheads of {source}, counted as latency: {values}."
-    return Note("software-overheads", text, "software")
+    advice = f"The overheads of {software.kind} are typical ones. 'flowmodel calibrate' fits those of your cluster."
+    is_typical = not software.path and software.kind != "none"
+    typical = [Note("typical-overheads", advice, "software", about="software")] * is_typical
+    return Note("software-overheads", text, "software", about="method"), *typical
 
 
 def _model_of(given: dict[str, Any]) -> str:

@@ -99,10 +99,18 @@ class Transport(OverPreset):
                     "transport-defaults",
                     f"The {self.kind} transport supplies {_in_words(filled)}.",
                     "transport",
+                    about="method",
                 )
             ]
         return (
-            [Note("ideal-transport", "The transport is ideal: no headers, ACKs or window.", "transport")]
+            [
+                Note(
+                    "ideal-transport",
+                    "The transport is ideal: no headers, ACKs or window.",
+                    "transport",
+                    about="bandwidth",
+                )
+            ]
             if self == Transport()
             else []
         )

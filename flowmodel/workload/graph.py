@@ -112,6 +112,8 @@ class Findings:
     depends: Mapping[str, Mapping[Parameter, float]] = field(default_factory=dict)
     """The figures that are times and get a range. Each has the share of it that is in proportion to each
     parameter, or is empty if it varies as the operation's whole time does."""
+    reasons: Sequence[str] = ()
+    """Those of the ``lines`` that explain the run's answer, and so are printed beside it."""
 
 
 Without = Callable[[IntArray], Outcome]

@@ -14,7 +14,7 @@ from flowmodel.errors import ScenarioError, under
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.servers.pxn import relays
 from flowmodel.limits import require_memory
-from flowmodel.notes import CUSTOM, Note, as_note
+from flowmodel.notes import CUSTOM, Note, Subject, as_note
 from flowmodel.parameters import Calibrated, Parameter
 from flowmodel.seeds import derive, generator, mix
 from flowmodel.transport.classes import ResolvedClass
@@ -232,8 +232,8 @@ class Plan:
     def host(self, chosen: Host, key: str) -> int:
         return int(self.select((chosen,), key)[0])
 
-    def assume(self, *texts: str, code: str = CUSTOM) -> None:
-        self.draft.assumptions |= dict.fromkeys(as_note(text, code) for text in texts)
+    def assume(self, *texts: str, code: str = CUSTOM, about: Subject = "answer") -> None:
+        self.draft.assumptions |= dict.fromkeys(as_note(text, code, about) for text in texts)
 
     def warn(self, *texts: str, code: str = CUSTOM) -> None:
         self.draft.warnings |= dict.fromkeys(as_note(text, code) for text in texts)
@@ -248,6 +248,7 @@ class Plan:
             self.assume(
                 f"{self.job}: compute is calibrated by {found.fitted_to}.{other * (not holds)}",
                 code="calibrated",
+                about="compute",
             )
         moved = replace(parameter, value=found.value, fitted_to=found.fitted_to)
         return replace(moved, spread=found.spread, spread_above=None) if holds else moved

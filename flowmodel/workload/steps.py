@@ -17,6 +17,7 @@ from flowmodel.workload.plan import BYTES_PER_TASK
 STAND_IN = Note(
     "ring-stands-in",
     "Switches with queues only forward, so a ring with the same loads stands in for in-network.",
+    about="method",
 )
 
 

@@ -93,7 +93,8 @@ def test_ns3_hosts_follow_their_ids_and_the_counts_end_the_file(read):
     assert (fabric.capacity[::2] / GBPS).tolist() == [100, 25, 8, 40]
     assert fabric.delay[::2] == pytest.approx([1e-6, 5e-7, 2e-6, 1e-6])
     assert fabric.warnings == (
-        "fabric declares 4 links and lists more. As in the simulator, the rest are not read.",
+        "fabric declares 4 links and lists more. As in the simulator, the rest are not read. "
+        "Raise the count at its top to have them read.",
     )
     assert fabric.loss is None
     assert read(NS3.replace("0.000000", "0.01"), "ns3").loss.tolist() == [0, 0, 0.01, 0.01, 0, 0, 0, 0]

@@ -69,7 +69,8 @@ def test_backfill_goes_by_time_limits_and_a_job_that_passes_its_own_is_named():
     rows = "a,0,4,10,9\nb,1,8,5,\nc,2,2,4,60"
     result = queue(rows, "id,submit_s,gpus,duration_s,limit_s", hosts="server0", backfill=True)
     assert column(result, "start_s")["c"] == 15
-    assert result.warnings == ["1 job ran past the time limit, and the model stops none: a."]
+    (warning,) = result.warnings
+    assert warning.startswith("1 job ran past the time limit, and the model stops none: a.")
 
 
 def test_a_job_waits_for_those_that_it_follows():

@@ -33,7 +33,9 @@ def test_a_speed_with_no_entry_gets_a_scaled_default_and_says_so():
     _, ports = settings(speed="800Gbps", ports=[{"speed": "100Gbps", "kmin": "1kB"}])
     assert ports.kmin.min() == 3.2e6
     assert any("800 Gb/s default to kmin 3.2 MB, kmax 12.8 MB, pmax 0.2" in a for a in ports.assumptions)
-    assert ports.warnings == ("No port runs at 100Gbps, so its entry in switches.ports has no effect.",)
+    assert ports.warnings == (
+        "No port runs at 100Gbps, so its entry in switches.ports has no effect. Remove it.",
+    )
 
 
 def test_an_entry_for_a_speed_overrides_the_general_one_and_defaults_give_way():

@@ -44,6 +44,36 @@ def test_shipped_scenarios_have_no_note_without_a_code(name):
     check_notes(fm.run(fm.load(FOLDER / f"{name}.yaml"), engine="flow").summary)
 
 
+def printed_codes(**keys):
+    result = fm.run(fm.Scenario(**{"fabric": NOISY["fabric"], "transport": "roce", "engine": "flow"} | keys))
+    shown = {note.code for note in result.notes if note.text in str(result)}
+    assert shown == {note.code for note in result.notes if note.matters}
+    assert "default-delay" in {note.code for note in result.notes}
+    return shown
+
+
+def test_an_assumption_is_printed_only_where_its_subject_decides_the_answer():
+    assert "default-delay" in printed_codes(workload=[{"kind": "shift", "size": "1kB"}])
+    assert "default-delay" not in printed_codes(workload=[{"kind": "shift", "size": "1GB"}])
+    across, within = ({"kind": "shift", "size": "1GB", "hosts": n, "offset": n // 2} for n in (8, 4))
+    assert "default-routing" in printed_codes(workload=[across])
+    assert "default-routing" not in printed_codes(workload=[within])
+    assert (
+        printed_codes(
+            workload=[
+                {"kind": "compute", "duration": "1s", "name": "a"},
+                across | {"after": "a", "size": "1MB"},
+            ]
+        )
+        == set()
+    )
+
+
+def test_flows_that_arrive_over_time_are_judged_by_their_own_times():
+    arrivals = {"kind": "poisson", "size": "1kB", "load": 0.001, "flows": 200}
+    assert "default-delay" in printed_codes(workload=[arrivals])
+
+
 def test_a_note_is_frozen_and_survives_a_worker():
     note = pickle.loads(pickle.dumps(Note("drops", "Some.", "switches", "warning")))
     assert (note.code, note.text, note.place, note.kind) == ("drops", "Some.", "switches", "warning")
@@ -53,7 +83,14 @@ def test_a_note_is_frozen_and_survives_a_worker():
 
 def test_a_scripts_plain_sentence_is_kept():
     assert noted(Notes(["Mine."]))["notes"] == [
-        {"kind": "assumption", "code": CUSTOM, "place": None, "text": "Mine."}
+        {
+            "kind": "assumption",
+            "code": CUSTOM,
+            "place": None,
+            "text": "Mine.",
+            "about": "answer",
+            "matters": True,
+        }
     ]
 
 

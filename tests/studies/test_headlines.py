@@ -95,4 +95,4 @@ def test_a_neighbour_slows_a_service_by_its_latency():
     slowdown = approx(latency(crowded) / latency(service()))
     assert fm.run(crowded).summary["slowdowns"]["chat"]["slowdown"] == slowdown
     assert fm.slowdowns(crowded)["chat"]["slowdown"] == slowdown
-    assert str(fm.run(crowded).summary).startswith("Latency")
+    assert str(fm.run(crowded).summary).startswith("First token")

@@ -55,7 +55,7 @@ def job(own_kinds):
 def test_an_exact_scenario_has_no_width(run, routing):
     summary = run(fabric=LEAVES, routing=routing, workload=[SWAP]).summary
     assert summary["makespan_range_s"] == [summary["makespan_s"]] * 2 and summary["range_cause"] is None
-    assert "Range" not in str(summary)
+    assert "Range       exact" in str(summary)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import typer
 from flowmodel.cli.common import AsJson, Settings, option, read_scenario, show
 from flowmodel.cli.progress import working
 from flowmodel.errors import ScenarioError
-from flowmodel.notes import Note, Notes, notes_in
+from flowmodel.notes import Notes, notes_in
 
 
 def command(
@@ -49,7 +49,7 @@ def command(
     with working() as progress:
         summaries = export_ranked(points, to, out, progress)
     warnings = [
-        Note(note.code, f"{each['folder']}: {note}") for each in summaries for note in notes_in(each).warnings
+        note.but(text=f"{each['folder']}: {note}") for each in summaries for note in notes_in(each).warnings
     ]
     data: Any = {"points": summaries}
     return show(data, "\n\n".join(map(export_text, summaries)), as_json, Notes(warnings=warnings))

@@ -147,6 +147,7 @@ def _note(main: Sample) -> Note:
         "What queues add was measured on a sample, which is usually within 5% of integrating the whole; a larger "
         f"'budget' takes a larger one. Queue figures and time series are those of the sample{length}.",
         "budget",
+        about="queues",
     )
 
 

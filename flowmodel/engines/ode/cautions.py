@@ -125,6 +125,8 @@ def _drops(problem: Problem, network: Network) -> list[Note]:
             f" That is {lost.max():.1%} of their class. Fluid spreads losses evenly and only estimates timeouts, "
             "so the times can be far off: check with the packet engine."
         )
+    else:
+        line += " If that was not meant, turn PFC on or give the switches more buffer."
     return [Note("drops", line)]
 
 

@@ -107,6 +107,7 @@ def timeline(parts: list[Stepper]) -> Timeline:
                 "ode-step",
                 f"The ode engine sets rates every {format_time(network.step)} (ode.step).",
                 "ode.step",
+                about="method",
             ),
         ),
         warnings=(

@@ -62,7 +62,7 @@ def _drops(sim: Sim, problem: Problem) -> list[Note]:
         Note(
             "drops",
             f"{drops.sum():,} packets were dropped, most of them on {problem.fabric.link_name(int(drops.argmax()))}, "
-            f"and {again:,} were sent again.",
+            f"and {again:,} were sent again. If that was not meant, turn PFC on or give the switches more buffer.",
         )
     ]
 
@@ -80,6 +80,7 @@ def _relays(sim: Sim, problem: Problem) -> list[Note]:
         Note(
             "relayed-rate",
             "A flow that changes rail has its rate set at its first GPU, not at the NIC that forwards it, so "
-            "congestion control reaches it later than it would in hardware.",
+            "congestion control reaches it later than it would in hardware."
+            " Set 'server.forwarding: never' to see what depends on that.",
         )
     ]

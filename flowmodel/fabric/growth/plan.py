@@ -226,7 +226,9 @@ class Grower:
         idle = [name for node, name in site.names.items() if site.tier[node] and not site.neighbours(node)]
         if idle:
             warning = Note(
-                "idle-switches", f"{len(idle):,} added switch(es) reach no other switch, such as {idle[0]}."
+                "idle-switches",
+                f"{len(idle):,} added switch(es) reach no other switch, such as {idle[0]}."
+                " Cable them to the rest, or leave them out.",
             )
             network = network.with_notes(warnings=[warning])
         then, now = old.tail.reshape(-1, 2), np.array(site.ends[: old.n_links]).reshape(-1, 2)

@@ -116,7 +116,8 @@ class Bill:
                 found.append(
                     Note(
                         "unknown-total",
-                        f"The catalogue has no {figure} for: {parts}. The total {whole} is therefore unknown.",
+                        f"The catalogue has no {figure} for: {parts}. The total {whole} is therefore unknown."
+                        " Add what is missing under 'cost.parts'.",
                     )
                 )
         return found + self.advice

@@ -190,15 +190,20 @@ class Build:
             yield Note(
                 "chassis-price",
                 "A chassis is priced as its chips, and the links between them need no cables.",
+                about="price",
             )
         if ON_CHIP in self.network.tiers:
             yield Note(
-                "router-on-chip", "The routers are part of the chips, so no switch or NIC is priced for them."
+                "router-on-chip",
+                "The routers are part of the chips, so no switch or NIC is priced for them.",
+                about="price",
             )
         if bundles := np.count_nonzero(self.ports.bundle > 1):
             fastest = format_rate(self.ports.rates[-1])
             yield Note(
-                "bundled-links", f"{bundles:,} links are faster than {fastest}, so each is priced as several."
+                "bundled-links",
+                f"{bundles:,} links are faster than {fastest}, so each is priced as several.",
+                about="price",
             )
 
     def _overloads(self) -> Iterator[Note]:
@@ -211,7 +216,8 @@ class Build:
                 f"The limits of {spec.watts / 1e3:g} kW and {spec.units} units are exceeded in "
                 f"{count(over.size, 'rack')}. The first is {floor.names[over[0]]}, which holds "
                 f"{self.devices.names[inside.argmax()]} and needs {self.watts[inside].sum() / 1e3:,.1f} kW and "
-                f"{self.devices.units[inside].sum():g} units.",
+                f"{self.devices.units[inside].sum():g} units."
+                " Raise the limits under 'cost.racks', or put less in each rack.",
                 "cost.racks",
             )
 

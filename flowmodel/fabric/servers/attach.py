@@ -158,6 +158,7 @@ def _description(servers: Servers) -> Note:
             "servers",
             f"{'; '.join(each)}. Each kind has its own GPUs, scale-up links, NICs and PCIe.",
             "server",
+            about="method",
         )
     text = f"{servers.count:,} {spec.kind} server(s), "
     if servers.is_even:
@@ -171,7 +172,7 @@ def _description(servers: Servers) -> Note:
     if servers.gpus > 1:
         rate, share = format_rate(servers.scale_up_rate), spec.scale_up.efficiency
         text += f"; a GPU sends {rate} over the scale-up {spec.scale_up.topology}, {share:.0%} of its rate"
-    return Note("servers", text + ".", "server")
+    return Note("servers", text + ".", "server", about="method")
 
 
 def _missing(servers: Servers) -> list[Note]:
@@ -183,7 +184,8 @@ def _missing(servers: Servers) -> list[Note]:
         Note(
             "missing-nics",
             f"{len(trays):,} tray(s) lack {gaps.size:,} NIC(s) on this fabric, so their GPUs share the rest: "
-            f"{listed(trays, 12)}.",
+            f"{listed(trays, 12)}."
+            " Check those trays' cables.",
         )
     ]
 

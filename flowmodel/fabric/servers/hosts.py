@@ -62,6 +62,7 @@ def attach_hosts(network: Fabric, spec: Server, hosts: Hosts, racks: Racks | Non
         "trays",
         f"{len(slots):,} hosts are trays of {spec.host_gpus} GPU(s), in racks as {evidence}. "
         "To group them otherwise, give 'server.mapping' with a 'rack' column.",
+        about="method",
     )
     servers = {rack: [slot for tray in trays for slot in slots[tray]] for rack, trays in racks.items()}
     in_order = [tray for trays in racks.values() for tray in trays]

@@ -84,6 +84,7 @@ class Grouped(Topology):
             "spare-global-ports",
             f"Each two groups are joined by {bundle:,} global cable(s), which leaves "
             f"{self.global_ports - used:,} of a group's {self.global_ports:,} global ports unused.",
+            about="method",
         )
         return plan.fabric(Groups(groups, bundle, tiers), [spare] if 0 < used < self.global_ports else [])
 

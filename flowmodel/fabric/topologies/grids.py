@@ -64,7 +64,13 @@ class Torus(Lattice):
     def build(self) -> Fabric:
         sides = list(zip(self.dims, self.wrap or [True] * len(self.dims), strict=True))
         shapes: list[Shape] = ["ring" if wraps and side > 2 else "line" for side, wraps in sides]
-        note = (Note("side-of-two", "A side of 2 routers has one cable between them, not a ring of two."),)
+        note = (
+            Note(
+                "side-of-two",
+                "A side of 2 routers has one cable between them, not a ring of two.",
+                about="method",
+            ),
+        )
         grid = Grid(self.dims, tuple(shapes))
         return self.build_grid(grid, self.hosts_per_router, note if (2, True) in sides else ())
 

@@ -103,8 +103,10 @@ class MultiPlane(Topology):
             if count > 1:
                 above.wire(plan, leaves)
         tiers = 1 + (count > 1) + (above.pods > 1)
-        notes = [Note("fewer-tiers", f"{tiers} tier(s) join these endpoints, so no more are built.")] * (
-            tiers < self.tiers
-        )
+        notes = [
+            Note(
+                "fewer-tiers", f"{tiers} tier(s) join these endpoints, so no more are built.", about="method"
+            )
+        ] * (tiers < self.tiers)
         notes += above.notes(down, (self.oversubscription, 1))
         return plan.fabric(Folded() if above.is_regular else None, notes)

@@ -90,7 +90,11 @@ class Sites(Topology):
             layout=Campus(self.sites, float(self.distance), getattr(one.layout, "site", one.layout)),
             assumptions=(
                 *one.assumptions,
-                Note("site-distance", f"{self.distance} of fibre take {format_time(delay)} one way."),
+                Note(
+                    "site-distance",
+                    f"{self.distance} of fibre take {format_time(delay)} one way.",
+                    about="latency",
+                ),
             ),
             loss=None if one.loss is None else copies(one.loss, 0),
             in_network=one.in_network or self.site.in_network,

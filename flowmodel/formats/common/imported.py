@@ -43,7 +43,8 @@ def with_aliases(
             Note(
                 "name-clash",
                 f"The node that the file calls {taken[0]!r} is {fabric.nodes.id(unique[taken[0]])} here, and "
-                f"{taken[0]} is another node. {count(len(taken), 'name')} of the file clashed in this way.",
+                f"{taken[0]} is another node. {count(len(taken), 'name')} of the file clashed in this way."
+                " Use the names given here in the scenario.",
             ),
         )
     kept = {alias: node for alias, node in unique.items() if alias not in ids}

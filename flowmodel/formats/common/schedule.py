@@ -102,11 +102,13 @@ class Schedule:
             plan.assume(
                 f"No time is counted for {count(local, 'message')} from a rank to itself.",
                 code="self-messages",
+                about="method",
             )
         if self.sends:
             plan.assume(
                 "A send starts without waiting for its receive, and ends when it has arrived.",
                 code="eager-sends",
+                about="method",
             )
         if any(ANY in receive for receive in self.receives.values()):
             plan.assume(
@@ -115,7 +117,8 @@ class Schedule:
             )
         if spare := len(self.sends) - len(self.receives):
             plan.warn(
-                f"The trace has {count(spare, 'send')} that nothing receives; all are sent.",
+                f"The trace has {count(spare, 'send')} that nothing receives; all are sent."
+                " Check that it has every rank's receives.",
                 code="unreceived-sends",
             )
         plan.assume(*self.assumptions)

@@ -85,6 +85,7 @@ class WordCursor(Cursor):
         return [
             Note(
                 "surplus-rows",
-                f"{self.path.name} declares {declared} and lists more. As in the simulator, the rest are not read.",
+                f"{self.path.name} declares {declared} and lists more. As in the simulator, the rest are not read."
+                " Raise the count at its top to have them read.",
             )
         ]

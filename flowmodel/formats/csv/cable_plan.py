@@ -51,7 +51,7 @@ def planned(table: CsvTable) -> Planned | None:
     """None if the table is no plan. Some of a plan's columns, without the rest, say nothing about the fabric."""
     present = [table.columns[column.name][1].text for column in COLUMNS if column.name in table.columns]
     if len(present) < len(COLUMNS):
-        text = f"{table.path}: these columns are not read: {', '.join(present)}."
+        text = f"{table.path}: these columns are not read: {', '.join(present)}. Add the plan's others."
         table.warnings += [Note("unread-columns", text)] * bool(present)
         return None
     parts = table.names(PART.name, required=False)

@@ -45,7 +45,9 @@ def read_job_list(source: Path | Frame, item: type[TrainingKeys]) -> Submissions
     ids, submit = _ids(table), table.numbers("submit_s")
     if submit.min() > EPOCH_LIKE:
         submit = submit - submit.min()
-        table.assumptions.append(Note("job-times", "Times are counted from the first submission."))
+        table.assumptions.append(
+            Note("job-times", "Times are counted from the first submission.", about="method")
+        )
     gpus, steps = _counts(table, "gpus"), _counts(table, "steps", default=0)
     duration, limit = (table.numbers(name, 0.0, positive=True) for name in ("duration_s", "limit_s"))
     if (unclear := (steps > 0) == (duration > 0)).any():

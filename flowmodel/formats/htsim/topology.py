@@ -76,7 +76,9 @@ def read_htsim_topology(path: Path, speed: float, delay: float) -> Fabric:
     if any(block.get("Switch_Latency_ns") for block in blocks):
         assumptions.append(
             Note(
-                "switch-latency", "Half of each switch's latency is added to the delay of each of its cables."
+                "switch-latency",
+                "Half of each switch's latency is added to the delay of each of its cables.",
+                about="method",
             )
         )
     keys = {"speed": "Downlink_speed_Gbps", "delay": "Downlink_Latency_ns"}
@@ -170,7 +172,8 @@ def _warnings(path: Path, tree: Tree, blocks: list[Block]) -> Iterator[Note]:
                 Note(
                     "stated-oversubscription",
                     f"Tier {level} of {path.name} has Oversubscribed {stated}, but its radixes and speeds give "
-                    f"{ratio:.4g}, which is used. htsim would refuse the file.",
+                    f"{ratio:.4g}, which is used. htsim would refuse the file."
+                    " Make the two agree.",
                 )
             )
     if any(key.startswith("Queue") for block in blocks for key in block):

@@ -53,7 +53,8 @@ def read_htsim_traffic(path: Path, start_unit: str | None) -> Schedule:
             Note(
                 "receive-trigger",
                 f"{path.name} has {count(total, 'flow')} with recv_done_trigger, which fires here when the flow ends; "
-                "most htsim programs never fire it.",
+                "most htsim programs never fire it."
+                " Use send_done_trigger to compare with htsim.",
             )
         )
     return schedule

@@ -80,7 +80,8 @@ class Dump:
             yield Note(
                 "dump-errors",
                 f"{self.path.name} has {count(len(self.failed_queries), 'error message')} (first on line "
-                f"{self.failed_queries[0]}), so a part of the fabric may be missing.",
+                f"{self.failed_queries[0]}), so a part of the fabric may be missing."
+                " Take the dump again.",
             )
 
     def cut_short(self, line: str) -> ScenarioError:

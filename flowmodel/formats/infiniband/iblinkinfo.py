@@ -123,7 +123,8 @@ class LinkInfo(Dump):
         for doubt, lines in self._doubts.items():
             yield Note(
                 "doubtful-cables",
-                f"{self.path.name} has {count(len(lines), 'line')} {doubt} (first on line {lines[0]}).",
+                f"{self.path.name} has {count(len(lines), 'line')} {doubt} (first on line {lines[0]})."
+                " Check those ports.",
             )
 
 

@@ -183,6 +183,7 @@ def _with_backplane(fabric: Fabric, cables: list[Link]) -> Fabric:
         "backplane",
         f"The tier {BACKPLANE!r} holds {count(int(inside.sum()), 'link')} between switch chips of one "
         "chassis. Each chip counts as a switch, and each such link as a cable.",
+        about="method",
     )
     return fabric.with_tiers(names.tolist()).with_notes([note])
 
@@ -194,12 +195,15 @@ def _assumptions(links: list[Link], delay: float) -> Iterator[Note]:
             "Each adapter in the dump is an endpoint, and each cable carries the data rate of its width and "
             f"speed. A dump has no delays or forwarding tables: every cable takes {format_time(delay)}, and "
             "the scenario's routing stands in for the subnet manager's.",
+            about="routing",
         )
     )
     reasons = [reason for reason in map(_reason_to_leave_out, links) if reason]
     for reason in dict.fromkeys(reasons):
         yield Note(
-            "links-left-out", f"Left out of the dump: {count(reasons.count(reason), 'link')} {reason}."
+            "links-left-out",
+            f"Left out of the dump: {count(reasons.count(reason), 'link')} {reason}.",
+            about="method",
         )
 
 
@@ -218,6 +222,7 @@ def _warnings(dump: Dump, cables: list[Link], speed: float | None) -> Iterator[N
         if lines:
             yield Note(
                 "doubtful-cables",
-                f"{dump.path.name} has {count(len(lines), 'cable')} {doubt} (first on line {min(lines)}).",
+                f"{dump.path.name} has {count(len(lines), 'cable')} {doubt} (first on line {min(lines)})."
+                " Check those ports.",
             )
     yield from dump.warnings()

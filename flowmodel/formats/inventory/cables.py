@@ -80,7 +80,8 @@ def fabric_of_listings(
     doubt = Note(
         "doubtful-cables",
         f"{path.name} has {count(len(one_sided), 'cable')} that the far end's own table lacks (first on line "
-        f"{min(one_sided, default=0)}). Such a cable counts, but it may have gone down, or a table was cut short.",
+        f"{min(one_sided, default=0)}). Such a cable counts, but it may have gone down, or a table was cut short."
+        " Check those ports.",
     )
     return fabric.with_notes(assumptions, [*[doubt] * bool(one_sided), *_separate_networks(path, fabric)])
 
@@ -197,7 +198,7 @@ def _reading(
     text += " Each port of a host is an endpoint."
     if unknown := sum(not each.speed for each in cables):
         text += f" It gives no speed for {count(unknown, 'cable')}, so {format_rate(choices.speed)} is used."
-    return Note("cable-list", text)
+    return Note("cable-list", text, about="bandwidth")
 
 
 def _separate_networks(path: Path, fabric: Fabric) -> Iterator[Note]:

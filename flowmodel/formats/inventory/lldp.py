@@ -65,7 +65,8 @@ def read_lldp(path: Path, choices: Choices) -> Fabric:
     warning = Note(
         "nameless-neighbours",
         f"{path.name} has {count(len(nameless), 'line')} with no neighbour's name (first on line "
-        f"{min(nameless, default=0)}). Such a cable is left out, unless its far end lists it.",
+        f"{min(nameless, default=0)}). Such a cable is left out, unless its far end lists it."
+        " Add the name to have it count.",
     )
     fabric = fabric_of_listings(path, [each for each in listings if each.b.device], choices, both_ends=True)
     return fabric.with_notes(warnings=[warning] * bool(nameless))

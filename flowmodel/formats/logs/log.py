@@ -77,7 +77,8 @@ def read_log(
             warnings.append(
                 Note(
                     "table-left-out",
-                    f"{where}: {table.name or 'a collective with a root'} is not modelled, so it is left out.",
+                    f"{where}: {table.name or 'a collective with a root'} is not modelled, so it is left out."
+                    " Give logs of other collectives.",
                 )
             )
         if "cputime" not in table.heading:
@@ -94,7 +95,8 @@ def read_log(
         warnings.append(
             Note(
                 "garbled-rows",
-                f"{place(path, broken[0])}: {len(broken)} row(s) are cut short or garbled, and left out.",
+                f"{place(path, broken[0])}: {len(broken)} row(s) are cut short or garbled, and left out."
+                " Run the benchmark again if those sizes matter.",
             )
         )
     if not found:

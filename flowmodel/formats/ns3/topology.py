@@ -76,7 +76,11 @@ def read_links(words: WordCursor, n_nodes: int, n_switches: int, n_links: int) -
         )
     if idle := n_nodes - n_switches - len(hosts):
         links.warnings.append(
-            Note("hosts-left-out", f"Left out of {words.path.name}: {count(idle, 'host')} with no link.")
+            Note(
+                "hosts-left-out",
+                f"Left out of {words.path.name}: {count(idle, 'host')} with no link."
+                " Add links for any that should take part.",
+            )
         )
     links.warnings += words.surplus(count(n_links, "link"))
     return links

@@ -38,7 +38,11 @@ def read_ns3_traffic(path: Path) -> Schedule:
         schedule.warnings += words.surplus(count(n_flows, "flow"))
     if min(step.start for step in schedule.steps) >= TRAFFIC_BEGINS:
         schedule.assumptions.append(
-            Note("time-origin", f"Time 0 is {TRAFFIC_BEGINS:g} s in {path.name}, where ns-3 traffic begins.")
+            Note(
+                "time-origin",
+                f"Time 0 is {TRAFFIC_BEGINS:g} s in {path.name}, where ns-3 traffic begins.",
+                about="method",
+            )
         )
         for step in schedule.steps:
             step.start -= TRAFFIC_BEGINS

@@ -75,7 +75,8 @@ def read_sacct(path: Path, node_gpus: int) -> Submissions:
     warnings = [
         Note(
             "jobs-left-out",
-            f"{path}: {_lines(lines)} {why}, and {'is' if len(lines) == 1 else 'are'} left out.",
+            f"{path}: {_lines(lines)} {why}, and {'is' if len(lines) == 1 else 'are'} left out."
+            " Correct those lines if the jobs should count.",
         )
         for why, lines in left_out.items()
     ]

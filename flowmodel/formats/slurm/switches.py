@@ -92,7 +92,7 @@ def _from_yaml(path: Path, text: str, chosen: str | None) -> Definitions:
         found = switches(other)
         if {node for block in found.values() for node in block.nodes} <= nodes:
             blocks, text = found, f"{text}, and the blocks of {names[other]} put any trays in racks"
-    note = Note("slurm-topology", f"{text}.", "fabric.topology")
+    note = Note("slurm-topology", f"{text}.", "fabric.topology", about="method")
     return Definitions(own, blocks, [note] * (len(names) > 1))
 
 

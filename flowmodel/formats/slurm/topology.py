@@ -79,11 +79,16 @@ def read_slurm(
             f"{count(nics, 'NIC')}{', or those of its own kind,' * bool(others)} on its "
             f"{'block, which is one switch' if blocks else 'switch'}; every cable "
             f"carries {format_rate(speed)} and takes {format_time(delay)}.",
+            about="bandwidth",
         ),
     ]
     if empty:
         notes.append(
-            Note("switches-left-out", f"Left out of {path.name}, for they hold no node: {listed(empty, 5)}.")
+            Note(
+                "switches-left-out",
+                f"Left out of {path.name}, for they hold no node: {listed(empty, 5)}.",
+                about="method",
+            )
         )
     is_flat = not any(switch.switches for switch in switches.values())
     if oversubscription and is_flat:
@@ -183,6 +188,7 @@ def _roots(path: Path, switches: dict[str, Switch]) -> Iterator[Note]:
             Note(
                 "several-roots",
                 f"{path.name} has {count(len(roots), 'switch')} with no parent ({listed(roots, 5)}). "
-                "Nodes can talk only where switches join them.",
+                "Nodes can talk only where switches join them."
+                " Add a switch above them if they are joined.",
             )
         )

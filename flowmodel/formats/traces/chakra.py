@@ -150,7 +150,7 @@ class _Trace:
                 "Give a preset as 'server', or record the durations."
             )
         text = f"Nodes with work but no duration run at the {gpu.name}'s peak, as a roofline."
-        self._notes[Note("roofline", text)] = None
+        self._notes[Note("roofline", text, about="compute")] = None
         return max(operations / gpu.tflops / 1e12, n_bytes / Rate(GPUS[gpu.name]["memory_bandwidth"]))
 
     def _group(self, rank: int, node: Node) -> _Group:
@@ -282,7 +282,7 @@ class _Trace:
             f"{ranks_are} Nodes wait for their data_deps. A rank's CPU and each of its GPU's streams compute one node "
             "at a time, for as long as the trace says; the network sets the time of everything that is sent."
         )
-        schedule.assumptions += [Note("trace-model", model), *self._notes]
+        schedule.assumptions += [Note("trace-model", model, about="method"), *self._notes]
         return schedule
 
     def _traffic(self, call: _Call, group: _Group, ranks: tuple[int, ...]) -> tuple[float, Collective | None]:
@@ -305,6 +305,7 @@ class _Trace:
                 Note(
                     "default-root",
                     f"The trace names no root for its {kind}, so that is the group's first rank.",
+                    about="method",
                 )
             ] = None
         elif call.root is not None and call.root not in ranks:

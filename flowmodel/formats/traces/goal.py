@@ -91,12 +91,14 @@ class _Reader:
                     "trace-nics",
                     f"Each rank has {n_nics} endpoints in a row, one for each 'nic'. A message arrives on the "
                     "NIC with its sender's number.",
+                    about="method",
                 )
             )
         self._schedule.assumptions.append(
             Note(
                 "goal-calc",
                 "A GOAL 'calc' is in nanoseconds and has its cpu to itself. Messages take no cpu time.",
+                about="method",
             )
         )
         return self._schedule

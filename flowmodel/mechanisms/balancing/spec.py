@@ -15,4 +15,5 @@ OWN_QUEUES = Note(
     "An adaptive switch sees only its own queues, so it avoids a slow cable further on only when flow control holds "
     "it back. For switches that know the capacity of whole paths, 'routing: balanced' is the bound.",
     "routing",
+    about="routing",
 )

@@ -42,6 +42,7 @@ def with_message_latency(workload: Workload, fabric: Fabric, software: Software)
         Note(
             "message-latency",
             f"Each message over the network spends {format_time(seconds)} in NICs and hosts.",
+            about="latency",
         )
         for seconds in np.unique(latency[latency > 0])
     ]

@@ -45,7 +45,11 @@ def with_host_limits(
     on_host = workload.by_transport(routes.task, lambda transport: PRESETS[transport.kind].on_host) > 0
     servers = fabric.servers
     if servers is None:
-        note = Note("no-core-limit", "The scenario has no 'server', so the hosts' cores do not limit TCP.")
+        note = Note(
+            "no-core-limit",
+            "The scenario has no 'server', so the hosts' cores do not limit TCP.",
+            about="bandwidth",
+        )
         return replace(routes, assumptions=(*routes.assumptions, note)) if on_host.any() else routes
     if not on_host.any():
         why = "no traffic is TCP"
@@ -97,7 +101,7 @@ def _named(routes: Routes, name: str, key: str, seconds: FloatArray, nics: Float
     warning = Note(
         "host-limit",
         f"The {name} can hold this traffic to {format_rate(rate * (nics[slower] / seconds[slower]).min())} "
-        f"of a NIC's {format_rate(rate)}. See 'server.{key}'.",
+        f"of a NIC's {format_rate(rate)}. If the real servers do better, set 'server.{key}'.",
     )
     return replace(routes, warnings=(*routes.warnings, warning))
 

@@ -30,7 +30,7 @@ def jobs_page(result: JobsResult) -> Page:
         "run",
         summary["name"],
         f"A job takes {long_time(figures['mean_turnaround_s'])}{within} on average from submission to finish.",
-        [summary["limit"], *summary["findings"]],
+        [*summary["reasons"], *summary["findings"]],
         cards,
         [*jobs_sections(result), parts_section(costs)],
         said["warnings"],

@@ -22,10 +22,11 @@ from flowmodel.results.ranges.time_range import MAKESPAN, range_of
 from flowmodel.results.result import Result
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN, latency_text
+from flowmodel.results.summary_text import STEP_TIME, headlines
 from flowmodel.units import format_rate, format_size, format_time
 
 BUSIEST_LINKS = 8
-LEADING_FINDINGS = 3
+MOST_REASONS = 4
 
 
 def run_page(result: Result) -> Page:
@@ -35,23 +36,27 @@ def run_page(result: Result) -> Page:
     figure = _leading_figure(result)
     time = range_of(result, figure)
     cards = [
-        range_card(time, "Range" if figure == MAKESPAN else "Range of the first token (p99)"),
+        range_card(time, "Range of the first token (p99)" if figure.endswith(FIRST_TOKEN) else "Range"),
         Card("GPUs" if run.fabric.servers else "Endpoints", f"{run.fabric.n_ranks:,}", _switches(run)),
         Card("Data moved", format_size(summary["bytes"]), f"in {summary['flows']:,} transfers"),
         Card("Engine", summary["engine"], f"{summary['routing']} routing, {summary['transport']} transport"),
         *_queue_cards(result),
         *cost_cards(costs),
     ]
-    leading = [text.partition("\n")[0] for text in summary["findings"] if not text.startswith(" ")]
+    lines = (
+        text for text in summary["findings"] if not text.startswith(" ") and text not in summary["reasons"]
+    )
+    leading = [text.partition("\n")[0] for text in lines]
     service = summary.get("service")
+    subject = "A step" if figure.endswith(STEP_TIME) else "The workload"
     said = summary if isinstance(costs, str) else noted(notes_in(summary), notes_in(costs.summary))
     return Page(
         "run",
         summary["name"],
         f"The latency {latency_text(service)}."
         if service
-        else f"The workload takes {format_time(result.makespan_s)}{f' ({time})' * bool(time.cause)}.",
-        [*[summary["limit"]] * (not service), *leading[:LEADING_FINDINGS]],
+        else f"{subject} takes {format_time(time.time_s)}{f' ({time})' * bool(time.cause)}.",
+        [*summary["reasons"], *leading][:MOST_REASONS],
         cards,
         [*run_sections(result), parts_section(costs)],
         said["warnings"],
@@ -61,11 +66,9 @@ def run_page(result: Result) -> Page:
 
 
 def _leading_figure(result: Result) -> str:
-    """The time whose range comes first: a service's longest wait for a first token, or else the makespan."""
-    times = {
-        name: own["time_s"] for name, own in result.summary["ranges"].items() if name.endswith(FIRST_TOKEN)
-    }
-    return max(times, key=times.__getitem__, default=MAKESPAN)
+    """The time whose range comes first: a service's wait for a first token, a lone step, or else the makespan."""
+    listed = [each.figure for each in headlines(result.summary) if each.figure in result.summary["ranges"]]
+    return listed[0] if len(listed) == 1 or (listed and "service" in result.summary) else MAKESPAN
 
 
 def run_sections(result: Result, about: str = "") -> list[Section]:

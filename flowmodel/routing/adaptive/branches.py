@@ -15,7 +15,9 @@ from flowmodel.routing.shortest.spreading import Spreader
 MOST_LISTED_ENTRIES = 2_000_000
 """Groups are balanced pair of homes by pair while that takes no more entries than this."""
 UNLISTED = Note(
-    "all-to-all-by-capacity", "A large all-to-all was spread by capacity, and did not move with the load."
+    "all-to-all-by-capacity",
+    "A large all-to-all was spread by capacity, and did not move with the load.",
+    about="routing",
 )
 
 

@@ -53,7 +53,11 @@ def detour_choices(legs: Legs, demand: Demand, direct: Paths, detours: int | Non
         stream = np.concatenate([stream, np.tile(a.size + np.arange(whole.size), 1 + (detours > 0))])
         owner, count = np.concatenate([owner, whole]), np.concatenate([count, np.ones(whole.size)])
         legs.notes[
-            Note("all-to-all-detours", "A large all-to-all chose one share of detours for all its pairs.")
+            Note(
+                "all-to-all-detours",
+                "A large all-to-all chose one share of detours for all its pairs.",
+                about="routing",
+            )
         ] = None
     order = np.argsort(stream, kind="stable")
     rows, stream = stacked(parts).take(order), stream[order]

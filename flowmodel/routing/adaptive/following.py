@@ -18,6 +18,7 @@ SETTLES = Note(
     "adaptive-settles",
     "Adaptive routing finds its balance at once, and each transfer keeps its split. A real switch sees only its own "
     "queues, and may do worse; it also moves traffic as transfers end, and may do better where sizes differ.",
+    about="routing",
 )
 SLIVER = 1e-9
 """The share of its capacity that a link is taken to have left when the background fills it."""

@@ -17,7 +17,9 @@ from flowmodel.routing.shortest.single import hashed_paths
 from flowmodel.routing.shortest.spreading import Spreader
 
 REROUTED = Note(
-    "rerouted", "Where a failure cut the policy's own paths, traffic was spread over the shortest ones left."
+    "rerouted",
+    "Where a failure cut the policy's own paths, traffic was spread over the shortest ones left.",
+    about="routing",
 )
 
 

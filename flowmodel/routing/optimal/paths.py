@@ -102,12 +102,14 @@ class Router:
                     Note(
                         "phases-merged",
                         f"The run has over {MOST_PHASES} different phases, so they were routed as one.",
+                        about="routing",
                     )
                 )
             notes.append(
                 Note(
                     "optimal-for-totals",
                     "The routing is optimal for the total bytes of transfers that overlap, not for their order.",
+                    about="routing",
                 )
             )
         return phase[:n_rows], phase[n_rows:], tuple(notes)

@@ -17,6 +17,7 @@ HASHED = Note(
     "Max-min rates and samples leave each flowlet on a hashed path, which is pessimistic. Only a run that is "
     "integrated whole moves them.",
     "routing",
+    about="routing",
 )
 
 

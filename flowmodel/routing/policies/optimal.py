@@ -19,6 +19,7 @@ MOST_ROUNDS = 12
 OVER_BACKGROUND = Note(
     "optimal-over-background",
     "Over a background load, all transfers are routed as one matrix, with no proof of the best.",
+    about="routing",
 )
 
 
@@ -40,7 +41,9 @@ class Optimal(Policy):
             return self._over_background(fabric, demand, demand.background[demand.task])
         paths = Router(fabric, demand, self.limits).optimal_paths(self.gap)
         note = Note(
-            "optimality-gap", f"The optimal routing is proven to within {self.gap:g} of the best possible."
+            "optimality-gap",
+            f"The optimal routing is proven to within {self.gap:g} of the best possible.",
+            about="method",
         )
         return replace(paths, assumptions=(note, *paths.assumptions))
 

@@ -48,6 +48,7 @@ class Scheduled(Policy):
             "cells",
             f"Cells carry {self.cell} and add {self.cell_header}, and a message first waits one round trip "
             "between its two leaves for credit.",
+            about="method",
         )
         paths = replace(weighted_paths(fabric, demand), assumptions=(note,))
         if demand.loop_free:  # an engine with queues adds both for itself

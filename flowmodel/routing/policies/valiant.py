@@ -63,6 +63,7 @@ def _spread(legs: Legs, a: IntArray, b: IntArray, key: KeyArray) -> Paths:
             "sampled-detours",
             f"Each flow went by way of {count} of the {n_homes:,} switches, drawn at random, so the busiest link "
             "carries somewhat more than if it went by way of all.",
+            about="routing",
         )
     ] = None
     return _by_way_of(

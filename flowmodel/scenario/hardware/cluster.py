@@ -99,7 +99,12 @@ def _with_notes(network: Fabric, scenario: Scenario, used: Topology) -> Fabric:
     if used.changed("speed") != given.changed("speed") and "speed" not in network.stated:
         source = f"{kind} transport" if PRESETS[kind].speed else "server"
         notes.append(
-            Note("default-speed", f"Cables have the {source}'s default speed, {speed}.", "fabric.speed")
+            Note(
+                "default-speed",
+                f"Cables have the {source}'s default speed, {speed}.",
+                "fabric.speed",
+                about="method" if source == "server" else "bandwidth",
+            )
         )
     if scenario.server:
         notes += _idle_keys(scenario.server, given, sets_speed=source == "server")
@@ -112,6 +117,7 @@ def _with_notes(network: Fabric, scenario: Scenario, used: Topology) -> Fabric:
                 f"Cables with no 'delay' take {format_time(used.delay)} each: {CABLE_LENGTH:g} m of fibre, and "
                 f"{format_time(used.delay - CABLE_LENGTH / SIGNAL_SPEED)} in a switch.",
                 "fabric.delay",
+                about="latency",
             )
         )
     if isinstance(given, ServerClos) and isinstance(used, ServerClos):
@@ -121,6 +127,7 @@ def _with_notes(network: Fabric, scenario: Scenario, used: Topology) -> Fabric:
                     "default-radix",
                     f"The radix is {used.radix}, the ports at {speed} of a switch in the catalogue.",
                     "fabric.radix",
+                    about="bandwidth",
                 )
             )
         if used.spine_radix != given.spine_radix:
@@ -129,6 +136,7 @@ def _with_notes(network: Fabric, scenario: Scenario, used: Topology) -> Fabric:
                     "cell-switches",
                     f"Above the line cards are cell switches, with {used.spine_radix} ports at {speed}.",
                     "fabric.spine_radix",
+                    about="method",
                 )
             )
     return network.with_notes(notes) if notes else network

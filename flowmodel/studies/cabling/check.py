@@ -170,7 +170,8 @@ def _warnings(sides: Sides) -> Iterator[Note]:
     if sides.absent:
         yield Note(
             "absent-nodes",
-            f"The fabric lacks {count(len(sides.absent), 'node')} of the plan: {listed(sides.absent, 8)}.",
+            f"The fabric lacks {count(len(sides.absent), 'node')} of the plan: {listed(sides.absent, 8)}."
+            " Check that they are powered and named as planned.",
         )
     if sides.by_id:
         yield Note(

@@ -11,10 +11,11 @@ import numpy as np
 from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Answer
 from flowmodel.results.run import Run
+from flowmodel.results.stakes import stakes
 from flowmodel.results.text import Row, TextTable, aligned, json_rows
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.model import Scenario
@@ -87,7 +88,12 @@ def crosscheck(scenario: Scenario, *, packets: int = PACKETS, progress: Progress
     flows = runs.flows()
     warnings = []
     if piece and whole.workload.background.any():
-        warnings.append(Note("piece-without-background", "The piece leaves out the background load."))
+        warnings.append(
+            Note(
+                "piece-without-background",
+                "The piece leaves out the background load. Raise --packets to check the whole run.",
+            )
+        )
     if piece and "flow" in runs.runs and (part := runs.times("flow").sum() / piece.seconds) < LEAST_LOAD:
         text = (
             f"The piece lacks other traffic or overheads: in the flow engine its flows take {part:.0%} of their time "
@@ -103,7 +109,7 @@ def crosscheck(scenario: Scenario, *, packets: int = PACKETS, progress: Progress
         worst_flows={
             engine: _worst(flows, engine) for engine in ("auto", "flow", "ode") if engine in runs.runs
         },
-        **noted(*runs.runs["packet"].parts, Notes(warnings=warnings)),
+        **noted(judged(*runs.runs["packet"].parts, **stakes(runs.runs["packet"])), Notes(warnings=warnings)),
     )
     return Crosscheck(summary, given, flows)
 

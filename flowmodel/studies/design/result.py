@@ -239,7 +239,7 @@ def _missed(search: Search, winner: Candidate) -> Iterator[Note]:
             text += f" against a limit of {limit}."
         elif len(search.cases) > 1:
             text += f" It is {winner.name}, and the case that binds it is {case.name!r}."
-        yield Note("goal-missed", text)
+        yield Note("goal-missed", f"{text} Loosen the goal, or widen the choices under 'design'.")
 
 
 def _fragile(cases: list[Row], search: Search) -> Iterator[Note]:
@@ -275,14 +275,18 @@ def _assumptions(
             "'design.radix' counts ports at the speed of one plane, as 'fabric.radix' does. State 'format: 1' to "
             "count them at a NIC's full speed, as flowmodel 0.1 did.",
             "design.radix",
+            about="method",
         )
-    yield Note("time-resolution", f"Times within {spec.resolution:.2%} of each other count as equal.")
+    yield Note(
+        "time-resolution", f"Times within {spec.resolution:.2%} of each other count as equal.", about="method"
+    )
     if table["status"].isin(["pruned", "screened"]).any():
         yield Note(
             "pruning",
             "Pruning takes it that no task ends sooner than on one switch that never blocks, that on a Clos "
             "fabric hashing is no faster than even spreading, and that queues shorten no run by more than its "
             "noise. --no-prune runs every design.",
+            about="method",
         )
     if runs.estimates:
         yield Note(
@@ -293,7 +297,9 @@ def _assumptions(
         )
     if runs.trust < 1:
         yield Note(
-            "bounds-lowered", f"A design beat its bound, so all bounds were lowered by {1 - runs.trust:.2%}."
+            "bounds-lowered",
+            f"A design beat its bound, so all bounds were lowered by {1 - runs.trust:.2%}.",
+            about="method",
         )
 
 

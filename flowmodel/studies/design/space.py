@@ -164,7 +164,7 @@ class Space:
                 f", and the {len(kept)} fastest on a network that never blocks were tried on each fabric"
                 * (len(kept) < count)
             )
-            self.assumptions.append(Note("layouts", text + ".", "design.layout"))
+            self.assumptions.append(Note("layouts", text + ".", "design.layout", about="method"))
         return self._layouts[key]
 
     def _seeds(self, scenario: Scenario) -> list[int]:

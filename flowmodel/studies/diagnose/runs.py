@@ -125,7 +125,7 @@ def _logged(path: Path, fabric: Fabric) -> tuple[list[MeasuredRun], Notes]:
         benchmark = Benchmark(table.test, float(table.size.max()), groups)
         place = f"{path} ({table.test})" if len(tables) > 1 else str(path)
         runs.append(MeasuredRun(place, benchmark, float(np.median(table.seconds[largest]))))
-    used = Note("largest-size", "Of each log, the time at the largest size is used.")
+    used = Note("largest-size", "Of each log, the time at the largest size is used.", about="method")
     return runs, Notes([used], warnings)
 
 

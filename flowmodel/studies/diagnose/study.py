@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError
-from flowmodel.notes import Note, Notes, noted
+from flowmodel.notes import Note, Notes, judged, noted
 from flowmodel.results.answer import Summary
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.model import Scenario
@@ -123,7 +123,7 @@ def diagnosis(
         untested_cables=int(
             np.isin(working, np.concatenate([f.component for f in footprints]), invert=True).sum()
         ),
-        **noted(fabric, *notes, _notes(bench, whole, bias, noise)),
+        **noted(judged(fabric, bandwidth=1, routing=1), *notes, _notes(bench, whole, bias, noise)),
     )
 
 
@@ -185,7 +185,9 @@ def _solved_again(bench: Bench, benchmark: Benchmark, tied: IntArray, left: Floa
 def _notes(bench: Bench, evidence: Evidence, bias: FloatArray, noise: float) -> Notes:
     assumptions = [
         Note(
-            "healthy-times", "Healthy times are those under max-min rates, scaled to the runs of each kind."
+            "healthy-times",
+            "Healthy times are those under max-min rates, scaled to the runs of each kind.",
+            about="method",
         ),
         Note("run-noise", f"A healthy run's time varies by about {noise:.1%}.", "noise"),
     ]

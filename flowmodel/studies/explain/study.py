@@ -58,7 +58,11 @@ def explain(
         len(jobs) >= MOST_JOBS
     )
     notes += [
-        Note("queue-noise", f"A gain of under about {2 * run.noise:.1%} may be chance, and counts as 0.")
+        Note(
+            "queue-noise",
+            f"A gain of under about {2 * run.noise:.1%} may be chance, and counts as 0.",
+            about="method",
+        )
     ] * (run.noise > 0)
     best = upgrades(flow, fair, factor) if judged[0].key == MAKESPAN else by_tier(flow, fair, factor, judged)
     if screening(scenario) is not scenario or fair is not run:

@@ -13,11 +13,12 @@ import numpy as np
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.fabric.failures import Failure, apply_failures
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Summary
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN
+from flowmodel.results.stakes import stakes
 from flowmodel.results.text import Row, aligned, titled
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.checks import model_assumptions
@@ -71,9 +72,12 @@ SCREENED = Note(
     "failures-screened",
     "Failures were ranked under max-min rates. The worst cable and switch and the best, median, 90th-percentile and "
     "worst sample were run again with queues, and the other samples scaled between those.",
+    about="method",
 )
 NOISY = Note(
-    "queue-noise", "A time that is within the queues' noise of the baseline is given as the baseline."
+    "queue-noise",
+    "A time that is within the queues' noise of the baseline is given as the baseline.",
+    about="method",
 )
 SAME = 1e-6
 """Results closer than this fraction are a tie."""
@@ -199,10 +203,11 @@ def failures(
             traffic.load + (demands.load if demands else 0),
         )
         notes += throughput_assumptions(calm, problem)
+        shares = {"bandwidth": 1.0, "routing": 1.0}
     else:
         run = run_of(calm)
         calm, with_queues = screening(calm), calm
-        is_fair = run.timeline.totals is None
+        is_fair, shares = run.timeline.totals is None, stakes(run) | {"routing": 1.0}
         exact = in_one_period(calm, problem) if chosen.measure is makespan and is_fair else None
         baseline, routes, load = exact or Measure(chosen.key).of(run), run.routes, run.timeline.link_bytes
         if baseline == np.inf:
@@ -219,7 +224,11 @@ def failures(
             notes += [SCREENED] * bool(chosen.with_queues) + [NOISY] * bool(noise)
         notes += [
             *model_assumptions(scenario),
-            Note("rerouting", f"Routing is {problem.policy.kind}, and is worked out anew around failures."),
+            Note(
+                "rerouting",
+                f"Routing is {problem.policy.kind}, and is worked out anew around failures.",
+                about="method",
+            ),
         ]
     singles = affordable_tries(calm, problem, routes) if singles is None else singles
     first = samples / max(samples + singles, 1)
@@ -244,7 +253,9 @@ def failures(
         worst_single=worst,
         slow_cables=slow,
         **sampled,
-        **noted(problem.fabric, problem.workload, routes, Notes(notes, single_warnings(worst))),
+        **noted(
+            judged(problem.fabric, problem.workload, routes, Notes(notes, single_warnings(worst)), **shares)
+        ),
     )
     return FailureStudy.of(found, _text)
 

@@ -13,7 +13,7 @@ from flowmodel.errors import check_choice
 from flowmodel.fabric.graph import Fabric
 from flowmodel.formats.csv.counters import Readings, read_counters
 from flowmodel.formats.csv.table import Frame
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.results.answer import Answer
 from flowmodel.results.tables import link_columns
 from flowmodel.results.text import aligned, paragraphs
@@ -123,7 +123,7 @@ def traffic(scenario: Scenario, counters: Any, *, period: str = "busiest") -> Tr
         constraints=found.constraints,
         fullest=first(rates["measured"]),
         worst_fitted=first(error),
-        **noted(fabric, notes, _notes(policy.hashes, explained)),
+        **noted(judged(fabric, bandwidth=1, routing=1), notes, _notes(policy.hashes, explained)),
     )
     names = fabric.nodes.names
     matrix = pd.DataFrame({"src": names[found.src], "dst": names[found.dst], "gbps": found.rate / GBPS})
@@ -166,7 +166,7 @@ def _notes(is_hashed: bool, explained: float) -> Notes:
             "gravity",
             "Where counters cannot tell, endpoints send to others in proportion to what those receive.",
         ),
-        Note("wire-rates", "The rates are those on the wire, headers included."),
+        Note("wire-rates", "The rates are those on the wire, headers included.", about="method"),
         *[Note("even-hashes", "Hashed traffic is taken to spread evenly over its paths.", "routing")]
         * is_hashed,
     ]

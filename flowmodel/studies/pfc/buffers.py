@@ -175,7 +175,8 @@ class Budget:
             Note(
                 "pfc-before-ecn",
                 f"PFC fires before ECN on {row['tier']} ports of {format_rate(row['gbps'] * GBPS)}: kmin is "
-                f"{format_size(row['kmin_bytes'] - row['pause_bytes'])} above the pause threshold.",
+                f"{format_size(row['kmin_bytes'] - row['pause_bytes'])} above the pause threshold."
+                " Lower 'kmin' or raise 'pfc_alpha' under 'switches.ports'.",
             )
             for row in self.ecn_rows()
             if not row["ecn_first"]
@@ -186,7 +187,8 @@ class Budget:
                 Note(
                     "short-headroom",
                     f"The scenario gives {np.count_nonzero(short > 0):,} ports less headroom than this hardware "
-                    f"needs: {format_size(short.max())} less on {self.fabric.link_name(self.links[short.argmax()])}.",
+                    f"needs: {format_size(short.max())} less on {self.fabric.link_name(self.links[short.argmax()])}."
+                    " Raise 'headroom', or leave it out.",
                 )
             )
         return found

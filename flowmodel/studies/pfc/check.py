@@ -22,7 +22,7 @@ from flowmodel.mechanisms.link.pfc.headroom import (
     cable_delay,
 )
 from flowmodel.mechanisms.link.pfc.spec import DynamicPfc
-from flowmodel.notes import Note, idle_key, noted
+from flowmodel.notes import Note, idle_key, judged, noted
 from flowmodel.results.answer import Answer
 from flowmodel.results.text import Row
 from flowmodel.routing.turns import MOST_PRIORITIES
@@ -134,7 +134,7 @@ def pfc(
         "credits": credits,
         **deadlock,
         "pause_trees": trees,
-        **noted(fabric_of(scenario), notes),
+        **noted(judged(fabric_of(scenario), notes, bandwidth=1, buffers=1, queues=1)),
     }
     return PfcCheck(summary, scenario, budget)
 
@@ -216,7 +216,8 @@ def _budget(
     notes.assumptions += [note for note in ports.assumptions if note.code == "shared-buffer"]
     notes.warnings += [note for note in ports.warnings if note.code == "profile-exceeded"]
     if switches.buffer is not None and (budget.pool < (1 - MOST_SET_ASIDE) * switches.buffer).any():
-        text = "Headroom takes over half of a buffer. A run then sets aside less, down to what its own packets need."
+        text = "Headroom takes over half of a buffer. A run then sets aside less, down to what its own packets need. "
+        text += "Raise 'switches.buffer', or use fewer lossless priorities."
         notes.warnings.append(Note("headroom-cut", text, "switches.buffer"))
     notes.warnings += budget.warnings(
         any(entry.headroom is not None for entry in switches.ports + tc.spec.ports)
@@ -248,7 +249,8 @@ def _deadlock(
                 Note(
                     "routes-sampled",
                     f"Only some {policy_of(scenario).kind} routes between all pairs were checked, so a cycle can "
-                    "be missed.",
+                    "be missed."
+                    " Check the workload's own routes too, without --all-pairs.",
                 )
             )
         found = [(name, parts, find_knots(fabric, parts)) for name, parts in routes.items()]
@@ -264,6 +266,7 @@ def _deadlock(
             Note(
                 "detours-mixed",
                 "A flow's detours are checked as one mix, which can show turns that no single path takes.",
+                about="method",
             )
         )
         if not found and not everyone and policy_of(scenario).kind in ("adaptive", "balanced"):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import flowmodel
 from flowmodel.errors import ScenarioError
-from flowmodel.notes import NoteRow, noted, notes_in
+from flowmodel.notes import NoteRow, judged, noted, notes_in
 from flowmodel.results.summary import RunSummary
 from flowmodel.results.text import Row
 from flowmodel.scenario.cache import Cache, caching
@@ -151,4 +151,4 @@ def _record(scenario: Scenario) -> Record:
         prices["usd_per_million_tokens"] = per_million_tokens(
             cost, bill, gpu_bill(scenario, intact_of(scenario)), rate, summary
         )
-    return Record(figures=prices | run_figures(summary), **noted(notes_in(summary), bill))
+    return Record(figures=prices | run_figures(summary), **noted(notes_in(summary), judged(bill)))

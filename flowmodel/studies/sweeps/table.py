@@ -33,6 +33,7 @@ def tabulate(grid: Grid, records: Iterable[Record]) -> pd.DataFrame:
     figures = {name: np.full(grid.size, np.nan) for name in FIGURES}
     words: dict[str, list[str | None]] = {"error": [], "warnings": [], "point": []}
     counts: dict[Kind, Counter[Note]] = {"assumption": Counter(), "warning": Counter()}
+    mattered = set[Note]()
     for row, record in enumerate(records):
         for name, value in record.get("figures", {}).items():
             if name not in figures:
@@ -43,6 +44,7 @@ def tabulate(grid: Grid, records: Iterable[Record]) -> pd.DataFrame:
         for note in (Note(**each) for each in record.get("notes", ())):
             if note in counts[note.kind] or len(counts[note.kind]) < MOST_NOTES:
                 counts[note.kind][note] += 1
+                mattered.update([note] * note.matters)
         words["error"].append(record.get("error"))
         words["warnings"].append(" ".join(record.get("warnings", ())) or None)
         words["point"].append(record.get("point"))
@@ -51,8 +53,8 @@ def tabulate(grid: Grid, records: Iterable[Record]) -> pd.DataFrame:
     )
 
     def counted(note: Note, count: int) -> Note:
-        text = f"{note} ({count:,} of {grid.size:,} points)"
-        return note if count == grid.size else Note(note.code, text, note.place)
+        some = f" ({count:,} of {grid.size:,} points)" * (count < grid.size)
+        return note.but(text=note + some, matters=note in mattered)
 
     table.attrs |= noted(Notes(*([counted(*each) for each in own.items()] for own in counts.values())))
     return table

@@ -88,6 +88,7 @@ class Bench:
                 f"Incasts cross one switch at {format_rate(self.nic)} with links of {format_time(self.delay)}, for "
                 f"{format_time(duration)}. The all-to-all has 8 ranks on two leaves with half the uplinks. Under "
                 f"{other.kind} only the switches' settings change, and the NICs keep that variant's defaults.",
+                about="method",
             )
         )
 
@@ -136,7 +137,9 @@ class Bench:
         entries = [*switches.ports, *(entry for tc in scenario.classes.values() for entry in tc.ports)]
         marks = switches.profile or any(entry.changed("kmin", "kmax", "pmax") for entry in entries)
         if has_dcqcn and (marks or control != Dcqcn()):
-            self.assumptions.append(Note("own-start", "The present settings are the scenario's own."))
+            self.assumptions.append(
+                Note("own-start", "The present settings are the scenario's own.", about="method")
+            )
             return scenario
         values = {"transport.kind": "roce", "transport.congestion": "connectx"}
         text = (

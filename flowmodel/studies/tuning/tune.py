@@ -40,6 +40,7 @@ HOLDS = Note(
     f"but for the allowance and a tenth of the queue, and if over up to {MOST_SEEDS} seeds it loses no more throughput "
     "than the allowance. One whose throughput doubles may queue and pause more. Throughput is max-min's time "
     "over the trial's.",
+    about="method",
 )
 CHECKED_GBPS, CHECKED_DELAY = (25, 400), 10e-6
 MOST_EFFORT = 2000
@@ -268,7 +269,13 @@ def _warnings(
         found.append(Note("no-better-setting", text + _nearest_miss(search)))
     if pausing := [f"{row['trial']} ({row['variant']})" for row in confirmation if row["after"]["paused"]]:
         where = ", ".join(pausing) if len(pausing) <= MOST_NAMED else f"{len(pausing)} of the trials"
-        found.append(Note("pauses-remain", f"Pauses remain on {where}."))
+        found.append(
+            Note(
+                "pauses-remain",
+                f"Pauses remain on {where}."
+                " Raise the effort or the allowance, or give the switches more buffer.",
+            )
+        )
     if (
         not CHECKED_GBPS[0] <= bench.nic / GBPS <= CHECKED_GBPS[1]
         or bench.delay > CHECKED_DELAY
@@ -277,7 +284,8 @@ def _warnings(
         found.append(
             Note(
                 "not-validated",
-                "This speed, delay or fan-in is outside the range over which the models were checked.",
+                "This speed, delay or fan-in is outside the range over which the models were checked."
+                " Try the pick on a few ports first.",
             )
         )
     return found

@@ -172,10 +172,14 @@ def check_algorithm(plan: Plan, layout: Layout, kind: str, algorithm: str) -> No
             share = software.in_network_efficiency
             rate = "line rate" if share == 1 else f"{share:.0%} of the rate at which a NIC sends in a ring"
             plan.assume(
-                f"The network's switches are taken to reduce and multicast at {rate}.", code="in-network"
+                f"The network's switches are taken to reduce and multicast at {rate}.",
+                code="in-network",
+                about="bandwidth",
             )
         by_gpus = spans and software.model == "protocols"
         if servers and not (servers.reduction or servers.is_mesh or by_gpus) and (layout.widest > 1).any():
             plan.assume(
-                "The scale-up switches are taken to reduce and multicast at line rate.", code="in-scale-up"
+                "The scale-up switches are taken to reduce and multicast at line rate.",
+                code="in-scale-up",
+                about="method",
             )

@@ -110,7 +110,7 @@ def _most_spread(plan: Plan, groups: IntArray) -> int:
 def note_software(plan: Plan) -> None:
     software = plan.draft.software
     if not software.is_free:
-        plan.assume(software.assumption())
+        plan.assume(*software.assumptions())
     if software.fitted_at and not np.isclose(rate := plan.fabric.line_rate.max(), software.fitted_at, 0.01):
         plan.warn(
             f"The software was calibrated for {format_rate(software.fitted_at)} of network per GPU, and this "

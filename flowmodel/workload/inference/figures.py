@@ -213,7 +213,8 @@ def _warnings(figures: dict[str, Any], load: Load, bottleneck: str, traffic: Tra
             Note(
                 "near-overload",
                 f"{name}: the load on {bottleneck} is {share:.0%}, so a small error in its capacity makes a large "
-                "one in the waits.",
+                "one in the waits."
+                " Lower 'rate', or add to that part.",
             )
         )
     if traffic.plan.fabric.loss is not None:

@@ -65,6 +65,7 @@ class Kernels(Spec):
             f"Tokens reach their experts by kernels like DeepEP's, which pay their own costs "
             f"and none of the library's: {values}.",
             code="expert-kernels",
+            about="software",
         )
         if self.is_fitted:
             plan.depends(OVERHEADS, tasks, of="duration")

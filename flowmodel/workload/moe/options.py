@@ -28,6 +28,7 @@ def server_limit(model: Transformer, plan: Plan) -> int | None:
         plan.assume(
             "No 'server' holds several GPUs, so the model's limit on servers per token is left out.",
             code="no-server-limit",
+            about="bandwidth",
         )
         return None
     return model.servers_per_token

@@ -102,16 +102,19 @@ class Exchange:
             plan.assume(
                 f"The experts' shares of the tokens are estimated from a sample of {sampled:,}.",
                 code="sampled-experts",
+                about="method",
             )
         if gate.copying == "switch":
             plan.assume(
                 "The network's switches are taken to multicast at line rate, and not to reduce.",
                 code="multicast",
+                about="bandwidth",
             )
         if gate.max_servers and gate.copying == "none":
             plan.assume(
                 "With a copy of a token for each expert, the limit on its servers saves no bytes.",
                 code="server-limit-unused",
+                about="method",
             )
 
     @cached_property

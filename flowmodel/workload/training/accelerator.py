@@ -113,6 +113,7 @@ class Accelerator(Spec):
             plan.assume(
                 f"No 'server' or 'gpu' gives the GPU's {', '.join(missing)}: an {DEFAULT_GPU}'s are used.",
                 code="default-gpu",
+                about="compute",
             )
             name, given = name if "tflops" in given else DEFAULT_GPU, {**GPUS[DEFAULT_GPU], **given}
         elif {"tflops", "memory"}.intersection(missing):

@@ -134,7 +134,8 @@ class Goodput:
         warning = Note(
             "cut-apart",
             f"In {cut_apart} of {SAMPLES} samples the failed cables left two hosts with no path. {name} is taken to "
-            "stand still for that share of the time, which is rough.",
+            "stand still for that share of the time, which is rough."
+            " Add paths between the switches, or shorten the repairs.",
         )
         return Findings(figures, [line], [warning] * bool(cut_apart))
 

@@ -146,7 +146,9 @@ def read_config(path: Path) -> Config:
     shape = _dense(fields, family)
     shape |= _latent(fields) | _window(fields, family, shape["layers"]) | _experts(fields, shape["ffn"])
     text = f"The layers for multi-token prediction in {fields.name} are left out."
-    notes = [Note("no-multi-token-prediction", text)] * bool(fields.number("num_nextn_predict_layers"))
+    notes = [Note("no-multi-token-prediction", text, about="method")] * bool(
+        fields.number("num_nextn_predict_layers")
+    )
     return Config({key: value for key, value in shape.items() if value is not None}, notes)
 
 

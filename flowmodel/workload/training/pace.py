@@ -58,6 +58,7 @@ def work_of(job: TrainingKeys, plan: Plan) -> Work:
             f"The {device.name}'s memory is taken to move {format_size(bandwidth)} a second, which is in proportion to "
             f"its peak as an {DEFAULT_GPU}'s is. Give 'gpu.memory_bandwidth'.",
             code="default-memory-bandwidth",
+            about="compute",
         )
     calibration = math.prod(plan.fitted(each).value for each in uncertainties(job, device))
     work = Work(job, parallel, device, FITTED, calibration)
@@ -68,6 +69,7 @@ def work_of(job: TrainingKeys, plan: Plan) -> Work:
             + " Calibrate with a measured step, or set 'efficiency'."
             * (calibration == 1),
             code="compute-efficiency",
+            about="compute",
         )
         if job.fsdp and job.fused is None:
             plan.assume(
@@ -75,6 +77,7 @@ def work_of(job: TrainingKeys, plan: Plan) -> Work:
                 "ones. Set 'fused: true' for Megatron's FSDP, or to compare it with other sharding on the same "
                 "kernels.",
                 code="default-fusion",
+                about="compute",
             )
         if not _is_measured(device) and calibration == 1:
             plan.warn(
@@ -108,7 +111,9 @@ class Pace:
                 raise ScenarioError(message, "hosts")
             is_slow[named] = True
         plan.assume(
-            f"{plan.job}: {is_slow[ranks].sum():,} of {ranks.size:,} GPUs are stragglers.", code="stragglers"
+            f"{plan.job}: {is_slow[ranks].sum():,} of {ranks.size:,} GPUs are stragglers.",
+            code="stragglers",
+            about="method",
         )
         return np.where(is_slow, given.slowdown, 1.0)
 

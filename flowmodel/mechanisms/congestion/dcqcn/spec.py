@@ -84,7 +84,7 @@ class Dcqcn(Congestion):
             f"DCQCN on a NIC of {format_rate(nic)} defaults to {', '.join(parts)}. These are a simulator's settings, "
             "scaled to the speed; 'congestion: connectx' gives a NIC's factory settings."
         )
-        return [Note("dcqcn-defaults", text, "transport.congestion")] if parts else []
+        return [Note("dcqcn-defaults", text, "transport.congestion", about="queues")] if parts else []
 
 
 class Connectx(Dcqcn):
@@ -117,4 +117,4 @@ class Connectx(Dcqcn):
             "simulator's rules, which were not checked against hardware. Under those, a sender that is cut to "
             "min_rate waits out a whole packet at that rate."
         )
-        return [Note("factory-dcqcn", text, "transport.congestion")]
+        return [Note("factory-dcqcn", text, "transport.congestion", about="queues")]

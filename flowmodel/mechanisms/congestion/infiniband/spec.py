@@ -59,4 +59,6 @@ class InfinibandControl(Congestion):
             "The defaults of InfiniBand's congestion control are estimates, and the answer depends much on them. Give "
             "your subnet's 'timer' and 'marking_rate'."
         )
-        return [] if self.timer else [Note("infiniband-control", text, "transport.congestion")]
+        return (
+            [] if self.timer else [Note("infiniband-control", text, "transport.congestion", about="queues")]
+        )

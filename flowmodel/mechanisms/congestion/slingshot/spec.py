@@ -36,4 +36,4 @@ class SlingshotControl(Congestion):
             "Slingshot's congestion control is the simplest model that its published description allows, with "
             "estimated constants. It was checked against no hardware."
         )
-        return [Note("slingshot-model", text, "transport.congestion")]
+        return [Note("slingshot-model", text, "transport.congestion", about="queues")]
