@@ -103,7 +103,8 @@ def test_what_is_left_out_or_doubtful_is_reported(read):
         "Left out of the dump: 1 link to a router.",
     }
     assert fabric.warnings == (
-        "dump.txt has 1 cable whose two ends give different rates; the lower is used (first on line 12). Check those ports.",
+        "dump.txt has 1 cable whose two ends give different rates; the lower is used (first on line 12). "
+        "Check those ports.",
         "dump.txt has 1 error message (first on line 1), so a part of the fabric may be missing. Take the dump again.",
     )
     assert (
