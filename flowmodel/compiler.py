@@ -8,9 +8,11 @@ takes is run as plain Python until the process has used up an allowance of them.
 from collections.abc import Callable
 from functools import cache, cached_property, partial, update_wrapper
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+State = TypeVar("State")
 
 INTERPRETED_STEPS = 20_000
 """The steps that a process may take in plain Python. They cost about as long as it takes to load numba."""
@@ -41,7 +43,11 @@ class Kernel:
     @cached_property
     def dispatcher(self) -> Any:
         Kernel.steps_left = 0
-        return _numba().njit(**self.targetoptions)(self.py_func)
+        return _linking().entry(self.py_func, self.targetoptions)
+
+    @cached_property
+    def callee(self) -> Any:
+        return _linking().callee(self.py_func, self.targetoptions)
 
     @cached_property
     def interpreted(self) -> Callable[..., Any]:
@@ -55,7 +61,7 @@ class Kernel:
     @property
     def _numba_type_(self) -> Any:
         """What numba takes this for when it compiles a caller."""
-        return self.dispatcher._numba_type_
+        return self.callee._numba_type_
 
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -64,7 +70,24 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     ``steps`` takes a call's arguments and estimates the passes of its inner loops. A kernel that has it must
     give the same result, to the last bit, as plain Python.
     """
-    return partial(compiled, **options) if function is None else Kernel(function, cache=True, **options)
+    return partial(compiled, **options) if function is None else Kernel(function, **options)
+
+
+class _ByReference:
+    """In a kernel without reference counts, gives a named tuple that its callees take as one address.
+
+    numba otherwise passes seven values for each of its arrays, which is slow to compile.
+    """
+
+    def __call__(self, state: State) -> State:
+        return state
+
+    @property
+    def _numba_type_(self) -> Any:
+        return _linking().address_of()
+
+
+by_reference = _ByReference()
 
 
 def elements(*arguments: Any) -> int:
@@ -82,9 +105,10 @@ def _with_attributes(value: Any) -> Any:
 
 
 @cache
-def _numba() -> Any:
-    import numba
+def _linking() -> Any:
     from numba.core import event
+
+    from flowmodel import linking
 
     class Listener(event.Listener):
         def on_start(self, _: Any) -> None:
@@ -96,4 +120,4 @@ def _numba() -> Any:
                 watcher(False)
 
     event.register("numba:compile", Listener())
-    return numba
+    return linking

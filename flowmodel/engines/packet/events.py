@@ -3,11 +3,11 @@
 import numpy as np
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.state import NONE, Sim
 
 
-@inlined
+@kernel
 def schedule(sim: Sim, time: float, kind: int, who: int) -> None:
     clock, events = sim.clock[0], sim.events
     place = clock.n_events
@@ -19,7 +19,7 @@ def schedule(sim: Sim, time: float, kind: int, who: int) -> None:
     event.time, event.kind, event.who = time, kind, who
 
 
-@inlined
+@kernel
 def remove_earliest(sim: Sim) -> None:
     clock, events = sim.clock[0], sim.events
     clock.n_events -= 1
@@ -33,7 +33,7 @@ def remove_earliest(sim: Sim) -> None:
     events[place] = events[last]
 
 
-@inlined
+@kernel
 def append(sim: Sim, owner: Record, index: int) -> None:
     sim.packets[index].next = NONE
     if owner.first == NONE:
@@ -43,14 +43,14 @@ def append(sim: Sim, owner: Record, index: int) -> None:
     owner.last = index
 
 
-@inlined
+@kernel
 def take_first(sim: Sim, owner: Record) -> int:
     index = owner.first
     owner.first = sim.packets[index].next
     return index
 
 
-@inlined
+@kernel
 def new_packet(sim: Sim, flow: int, kind: int, size: int) -> int:
     clock = sim.clock[0]
     index = clock.free_packet
@@ -60,14 +60,14 @@ def new_packet(sim: Sim, flow: int, kind: int, size: int) -> int:
     return index
 
 
-@inlined
+@kernel
 def discard(sim: Sim, index: int) -> None:
     clock = sim.clock[0]
     sim.packets[index].next = clock.free_packet
     clock.free_packet, clock.n_free = index, clock.n_free + 1
 
 
-@inlined
+@kernel
 def uniform(sim: Sim) -> float:
     """The top 53 bits of Knuth's MMIX generator."""
     clock = sim.clock[0]

@@ -9,7 +9,7 @@ import math
 
 from flowmodel.arrays import Record
 from flowmodel.engines.common import lockstep
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.common.schedule import root_due, take_root, take_timer
 from flowmodel.engines.packet import state
 from flowmodel.engines.packet.events import discard, new_packet, schedule
@@ -23,12 +23,12 @@ from flowmodel.mechanisms.recovery import packet as recovery
 from flowmodel.mechanisms.recovery.trimming import packet as trimming
 
 
-@inlined
+@kernel
 def has_sent_all(flow: Record) -> bool:
     return flow.next_number == flow.n_packets and flow.resend == NONE
 
 
-@inlined
+@kernel
 def offer(sim: Sim, index: int) -> None:
     """Give the NIC a flow's next packet, now or when the flow's rate allows."""
     flow, now = sim.flows[index], sim.clock[0].now
@@ -63,7 +63,7 @@ def offer(sim: Sim, index: int) -> None:
     enqueue(sim, sending, flow.tc)
 
 
-@inlined
+@kernel
 def on_departure(sim: Sim, packet: Record, link: Record, queue: Record) -> None:
     """The NIC begins to send a data packet. Time that the flow does not use earns it no credit."""
     flow, now = sim.flows[packet.flow], sim.clock[0].now
@@ -80,7 +80,7 @@ def on_departure(sim: Sim, packet: Record, link: Record, queue: Record) -> None:
     offer(sim, packet.flow)
 
 
-@inlined
+@kernel
 def receive_data(sim: Sim, index: int) -> None:
     """The packet's record turns round and becomes its ACK."""
     packet = sim.packets[index]
@@ -104,7 +104,7 @@ def receive_data(sim: Sim, index: int) -> None:
         discard(sim, index)
 
 
-@inlined
+@kernel
 def send_back(sim: Sim, index: int, kind: int) -> None:
     packet = sim.packets[index]
     flow = sim.flows[packet.flow]
@@ -121,7 +121,7 @@ def notify(sim: Sim, index: int) -> None:
     send_back(sim, sending, NOTIFICATION)
 
 
-@inlined
+@kernel
 def receive_feedback(sim: Sim, index: int) -> None:
     packet, now = sim.packets[index], sim.clock[0].now
     flow = sim.flows[packet.flow]

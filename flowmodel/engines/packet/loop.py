@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from flowmodel.arrays import Record
-from flowmodel.compiler import compiled
-from flowmodel.engines.common.kernels import inlined, kernel, source_digest
+from flowmodel.compiler import by_reference, compiled
+from flowmodel.engines.common.kernels import kernel, source_digest
 from flowmodel.engines.packet import events, hosts, ports, state
 from flowmodel.engines.packet.events import append, schedule, take_first, uniform
 from flowmodel.engines.packet.state import ACK, DATA, HEADER, NONE, NOTIFICATION, USE_WINDOW, Sim
@@ -25,7 +25,7 @@ SPARE_PACKETS = 16
 """More than one event can use."""
 
 
-@inlined
+@kernel
 def transmit(sim: Sim, out: int) -> None:
     """A free link sends the next packet that it may, if there is one."""
     link, now = sim.links[out], sim.clock[0].now
@@ -73,7 +73,7 @@ def transmit(sim: Sim, out: int) -> None:
     append(sim, link, index)
 
 
-@inlined
+@kernel
 def arrive(sim: Sim, came_by: int) -> None:
     link = sim.links[came_by]
     index = take_first(sim, link)
@@ -91,7 +91,7 @@ def arrive(sim: Sim, came_by: int) -> None:
         hosts.receive_feedback(sim, index)
 
 
-@inlined
+@kernel
 def forward(sim: Sim, index: int, came_by: int, last: Record) -> None:
     packet, express = sim.packets[index], sim.classes.size - 1
     own = sim.flows[packet.flow].tc
@@ -118,7 +118,7 @@ def forward(sim: Sim, index: int, came_by: int, last: Record) -> None:
         ports.enqueue(sim, index, own + hop.lane)
 
 
-@inlined
+@kernel
 def admit(sim: Sim, packet: Record, came_by: int, tc_index: int, egress: Record) -> bool:
     """Take a packet into a switch's buffer. One that was sent on credit always fits."""
     if sim.classes[tc_index].has_credits:
@@ -131,7 +131,7 @@ def admit(sim: Sim, packet: Record, came_by: int, tc_index: int, egress: Record)
     return True
 
 
-@inlined
+@kernel
 def release(sim: Sim, packet: Record) -> None:
     came_by, tc_index = divmod(packet.charged, sim.classes.size)
     sim.switches[sim.links[came_by].head].held -= packet.size
@@ -142,7 +142,7 @@ def release(sim: Sim, packet: Record) -> None:
     packet.charged = NONE
 
 
-@inlined
+@kernel
 def handle(sim: Sim, kind: int, who: int) -> None:
     if kind == state.ARRIVE:
         arrive(sim, who)
@@ -184,6 +184,7 @@ def sample(sim: Sim, time: float) -> None:
 @compiled(error_model="numpy", _nrt=False)
 def advance(sim: Sim, budget: int, until: float, sources: int = SOURCES) -> None:
     """Handle up to ``budget`` events. Stop early at the end, at the time ``until``, or if an array needs more room."""
+    sim = by_reference(sim)
     clock = sim.clock[0]
     for _ in range(budget):
         cramped = clock.n_free < SPARE_PACKETS or clock.n_events + clock.spare_events > sim.events.size

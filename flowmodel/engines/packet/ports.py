@@ -3,7 +3,7 @@
 import math
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import schedule, take_first, uniform
 from flowmodel.engines.packet.state import LINK_FREE, NONE, NOTIFY, Sim
 
@@ -11,7 +11,7 @@ ROUNDING = 1e-14
 """Seconds. A link that is free this soon is free now, which spares back-to-back packets an event."""
 
 
-@inlined
+@kernel
 def choose_hop(sim: Sim, start: int, stop: int) -> int:
     """One of these hops, in weighted round robin."""
     best, total = start, 0.0
@@ -26,7 +26,7 @@ def choose_hop(sim: Sim, start: int, stop: int) -> int:
     return best
 
 
-@inlined
+@kernel
 def account(link: Record, now: float) -> None:
     elapsed, link.accounted = now - link.accounted, now
     if elapsed > 0:
@@ -35,7 +35,7 @@ def account(link: Record, now: float) -> None:
         link.peak = max(link.peak, link.waiting)
 
 
-@inlined
+@kernel
 def wake(sim: Sim, index: int) -> None:
     """Have a link look at its queues as soon as it is free."""
     clock, link = sim.clock[0], sim.links[index]
@@ -48,7 +48,7 @@ def wake(sim: Sim, index: int) -> None:
         link.next_awake, clock.awake = clock.awake, index
 
 
-@inlined
+@kernel
 def insert(sim: Sim, queue: Record, index: int) -> None:
     """Put a packet at the end of a queue or, if it has a turn, ahead of those there whose turns come later."""
     packet, ahead, behind = sim.packets[index], queue.last if queue.first != NONE else NONE, NONE
@@ -65,7 +65,7 @@ def insert(sim: Sim, queue: Record, index: int) -> None:
         sim.packets[behind].previous = index
 
 
-@inlined
+@kernel
 def count_in(sim: Sim, link: Record, queue: Record, size: int) -> None:
     account(link, sim.clock[0].now)
     queue.waiting += size
@@ -73,7 +73,7 @@ def count_in(sim: Sim, link: Record, queue: Record, size: int) -> None:
     link.n_waiting += 1
 
 
-@inlined
+@kernel
 def enqueue(sim: Sim, index: int, tc: int) -> None:
     """Queue a packet for the link of its hop."""
     packet = sim.packets[index]
@@ -84,7 +84,7 @@ def enqueue(sim: Sim, index: int, tc: int) -> None:
     wake(sim, out)
 
 
-@inlined
+@kernel
 def choose_class(sim: Sim, out: int) -> int:
     """The class to serve: the highest priority, and within it the least served for its weight."""
     best, least, base = NONE, 0.0, out * sim.classes.size
@@ -99,7 +99,7 @@ def choose_class(sim: Sim, out: int) -> int:
     return best
 
 
-@inlined
+@kernel
 def dequeue(sim: Sim, out: int, tc: int) -> int:
     base = out * sim.classes.size
     link, queue = sim.links[out], sim.queues[base + tc]

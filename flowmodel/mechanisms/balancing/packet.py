@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import uniform
 from flowmodel.engines.packet.ports import choose_hop
 from flowmodel.engines.packet.state import Sim
 from flowmodel.mechanisms.balancing.spec import BY_FLOWLET, BY_QUEUE, IN_TURN
 
 
-@inlined
+@kernel
 def choose(sim: Sim, packet: Record, start: int, stop: int) -> int:
     if stop - start == 1:
         return start
@@ -26,7 +26,7 @@ def choose(sim: Sim, packet: Record, start: int, stop: int) -> int:
     return hashed(sim, flow.key + np.uint64(packet.entropy), start, stop)
 
 
-@inlined
+@kernel
 def hashed(sim: Sim, key: np.uint64, start: int, stop: int) -> int:
     """Each switch hashes differently, with SplitMix64's finaliser."""
     key += np.uint64(sim.hops[start].link) << np.uint64(32)
@@ -41,7 +41,7 @@ def hashed(sim: Sim, key: np.uint64, start: int, stop: int) -> int:
     return index
 
 
-@inlined
+@kernel
 def wait(sim: Sim, tc: int, hop: Record) -> float:
     """What the switch knows: the time for the packet on the wire, and for those that wait in this class or lane."""
     link, queue = sim.links[hop.link], sim.queues[hop.link * sim.classes.size + tc + hop.lane]

@@ -3,7 +3,7 @@
 import math
 
 from flowmodel.arrays import AnyArray, Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.state import NACK, Sim
 from flowmodel.mechanisms.congestion.dcqcn import packet as dcqcn
 from flowmodel.mechanisms.congestion.dctcp import packet as dctcp
@@ -73,7 +73,7 @@ def rest(flow: Record, seconds: float) -> None:
     flow.increase_at, flow.notified = flow.increase_at - seconds, flow.notified - seconds
 
 
-@inlined
+@kernel
 def on_send(flow: Record, tc: Record, size: int, now: float) -> None:
     if flow.control == DCQCN:
         dcqcn.on_send(flow, tc, size, now)
@@ -83,7 +83,7 @@ def on_send(flow: Record, tc: Record, size: int, now: float) -> None:
         infiniband.catch_up(flow, now)
 
 
-@inlined
+@kernel
 def on_forward(tc: Record, packet: Record, link: Record, queue: Record, now: float) -> None:
     """A data packet leaves a switch."""
     if tc.control == HPCC:
@@ -100,7 +100,7 @@ def on_notification(flow: Record, tc: Record, now: float) -> None:
         infiniband.on_notification(flow, tc, now)
 
 
-@inlined
+@kernel
 def on_ack(sim: Sim, ack: Record) -> None:
     """Called before ``flow.acked`` takes account of the ACK."""
     flow = sim.flows[ack.flow]

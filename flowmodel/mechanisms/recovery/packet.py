@@ -6,7 +6,7 @@ for loss, and a flow that loses nothing needs no timer.
 """
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import append, discard, new_packet, schedule, take_first
 from flowmodel.engines.packet.state import ACK, DATA, HEADER, NACK, NONE, TIMEOUT, Sim
 from flowmodel.mechanisms.congestion import packet as controls
@@ -33,7 +33,7 @@ def drop(sim: Sim, index: int, link: Record) -> None:
     discard(sim, index)
 
 
-@inlined
+@kernel
 def count_delivery(sim: Sim, flow: Record, tc: Record, packet: Record) -> None:
     """Under go-back-N the receiver throws away what follows a gap, and may get a packet twice."""
     payload = max(packet.size - tc.header, 0)
@@ -45,7 +45,7 @@ def count_delivery(sim: Sim, flow: Record, tc: Record, packet: Record) -> None:
         flow.delivered = max(flow.delivered, packet.number * tc.payload + payload)
 
 
-@inlined
+@kernel
 def is_superseded(flow: Record, packet: Record) -> bool:
     return packet.serial < flow.rewound_at and packet.number >= flow.rewound_to
 

@@ -6,7 +6,7 @@ The clocks schedule no events. Their ticks are made up when the flow next sends 
 import math
 
 from flowmodel.arrays import AnyArray, Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.mechanisms.congestion.dcqcn.spec import Dcqcn
 
 CUT_LAG = 1e-9
@@ -33,7 +33,7 @@ def on_notification(flow: Record, tc: Record, now: float) -> None:
         flow.cut_at = flow.epoch + ticks * tc.decrease_interval + CUT_LAG
 
 
-@inlined
+@kernel
 def on_send(flow: Record, tc: Record, size: int, now: float) -> None:
     catch_up(flow, tc, now)
     if tc.byte_counter > 0:
@@ -49,7 +49,7 @@ def count_bytes(flow: Record, tc: Record, size: int) -> None:
         increase(flow, tc, 0.0)
 
 
-@inlined
+@kernel
 def catch_up(flow: Record, tc: Record, now: float) -> None:
     while min(flow.cut_at, flow.increase_at) <= now:
         if flow.cut_at <= flow.increase_at:

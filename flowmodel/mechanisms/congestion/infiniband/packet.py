@@ -3,7 +3,7 @@
 import math
 
 from flowmodel.arrays import AnyArray, Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.mechanisms.congestion.infiniband.spec import LAST_INDEX, SPACING, InfinibandControl
 
 
@@ -20,13 +20,13 @@ def on_notification(flow: Record, tc: Record, now: float) -> None:
     move(flow, min(flow.stage + tc.index_step, LAST_INDEX))
 
 
-@inlined
+@kernel
 def catch_up(flow: Record, now: float) -> None:
     while flow.increase_at <= now:
         move(flow, flow.stage - 1)
         flow.increase_at += flow.additive if flow.stage else math.inf
 
 
-@inlined
+@kernel
 def move(flow: Record, index: int) -> None:
     flow.stage, flow.rate = index, flow.line_rate / (1 + SPACING * index**2)

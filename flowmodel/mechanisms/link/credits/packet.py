@@ -4,13 +4,13 @@ A lane without credit for a whole packet counts as paused, so every packet behin
 """
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined, kernel
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import schedule
 from flowmodel.engines.packet.ports import set_paused
 from flowmodel.engines.packet.state import CREDIT, Sim
 
 
-@inlined
+@kernel
 def spend(sim: Sim, lane: int, tc: Record, size: int) -> None:
     queue = sim.queues[lane]
     queue.credit -= size
@@ -18,7 +18,7 @@ def spend(sim: Sim, lane: int, tc: Record, size: int) -> None:
         set_paused(sim, lane, 1)
 
 
-@inlined
+@kernel
 def give_back(sim: Sim, lane: int, tc: Record, size: int) -> None:
     """Credit needs no event if the sender cannot run out while it is on its way."""
     link, queue = sim.links[lane // sim.classes.size], sim.queues[lane]

@@ -1,23 +1,23 @@
 """The shared buffer. A lossless class pauses the port that a packet came by; a lossy one drops at the egress."""
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import schedule
 from flowmodel.engines.packet.state import DATA, NONE, PAUSE, RESUME, Sim
 
 
-@inlined
+@kernel
 def pooled(tc: Record, held: int) -> int:
     """The part of a port's bytes that counts against the pool."""
     return max(held - tc.reserve, 0)
 
 
-@inlined
+@kernel
 def threshold(ingress: Record, free: float) -> float:
     return min(ingress.xoff, ingress.pfc_alpha * free)
 
 
-@inlined
+@kernel
 def admit(sim: Sim, packet: Record, came_by: int, tc_index: int, egress: Record) -> bool:
     """Charge an arriving packet to the buffer, if there is room."""
     link, tc, charged = sim.links[came_by], sim.classes[tc_index], came_by * sim.classes.size + tc_index
@@ -52,7 +52,7 @@ def admit(sim: Sim, packet: Record, came_by: int, tc_index: int, egress: Record)
     return fits
 
 
-@inlined
+@kernel
 def release(sim: Sim, packet: Record, tc_index: int) -> None:
     """A packet leaves the switch. Headroom empties first."""
     charged, packet.charged = packet.charged, NONE

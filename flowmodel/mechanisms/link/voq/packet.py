@@ -4,13 +4,13 @@ Only the first packet of each is in the port's own queue. When that one has its 
 """
 
 from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import inlined
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet.events import append, take_first
 from flowmodel.engines.packet.ports import count_in, insert
 from flowmodel.engines.packet.state import NONE, Sim
 
 
-@inlined
+@kernel
 def must_wait(sim: Sim, index: int, hop: Record, queue: Record) -> bool:
     """Keep a packet behind those of its own ingress, if there are any."""
     voq = sim.voqs[hop.voq]
@@ -21,7 +21,7 @@ def must_wait(sim: Sim, index: int, hop: Record, queue: Record) -> bool:
     return waits
 
 
-@inlined
+@kernel
 def on_grant(sim: Sim, hop: Record, queue: Record) -> None:
     voq = sim.voqs[hop.voq]
     voq.asking = voq.first != NONE
