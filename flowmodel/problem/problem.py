@@ -161,6 +161,12 @@ class Problem:
             np.maximum.at(waits, self.routes.task, self.routes.latency - self.loads.latency)
         return waits
 
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether a flow has the same row whatever else is routed with it, up to the last failure."""
+        last = self.failures[-1][1]() if self.failures else self.fabric
+        return self.policy.is_oblivious and last.loss is None
+
     def after_failure(self, number: int, unfinished: BoolArray, hop_by_hop: bool = False) -> "Problem":
         """The problem from one of ``failures`` on. It has paths only for the ``unfinished`` tasks."""
         time, fabric = self.failures[number]
@@ -176,8 +182,10 @@ class Problem:
             else:
                 known["routes"] = later.route(unfinished | self.workload.background)
         except UnreachableError as error:
-            message = f"after the failure at {format_time(time)}, {error.message}"
-            raise UnreachableError(message, "failures") from None
+            when = (
+                f"the failures up to {format_time(time)}" if number else f"the failure at {format_time(time)}"
+            )
+            raise UnreachableError(f"after {when}, {error.message}", "failures") from None
         return later.knowing(**known)
 
     def knowing(self, **views: Any) -> "Problem":

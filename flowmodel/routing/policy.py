@@ -197,6 +197,9 @@ class Policy(Family):
     hashes: ClassVar[bool] = False
     """Whether the luck of single streams matters, so that groups are listed pair by pair where affordable."""
 
+    is_oblivious: ClassVar[bool] = False
+    """Whether a stream's paths are the same whatever other streams there are, so that it can be routed apart."""
+
     schedules: ClassVar[bool] = False
     """Whether packets wait at their ingress for a grant from the egress."""
 

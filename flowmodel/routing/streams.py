@@ -63,7 +63,7 @@ def route_streams(
     group_task = np.array([pairs.task for pairs in groups], int)
     group_share = np.array([pairs.share for pairs in groups], float)
     whole = Streams(group_task, none, none, group_share, none.astype(np.uint64), none, none)
-    every = fixed.joined(free, whole)
+    every = fixed.joined(free, whole) if fixed.task.size or groups else free
     parts = np.where(has_path[every.task], 1, policy.queue_pairs)
     routed = Routed(
         own, every.task, every.share, every.tree, parts, every.src, every.dst, every.key, every.via
@@ -74,15 +74,17 @@ def route_streams(
     def over(chosen: Paths) -> Routed:
         return routed._replace(paths=_stacked(own, chosen))
 
-    pinned_bytes = csr_array(own.matrix * np.maximum(workload.size[fixed.task], 1)[:, None])
+    pinned_bytes = None
+    if fixed.task.size:
+        pinned_bytes = csr_array(own.matrix * np.maximum(workload.size[fixed.task], 1)[:, None])
     demand = Demand(
         *(free.src, free.dst, free.key, workload.size[free.task] * free.share, free.task),
         groups=tuple(pairs.members for pairs in groups),
         group_size=workload.size[group_task] * group_share,
         group_task=group_task,
         pilot=None if pilot is None else lambda chosen: pilot(over(chosen)),
-        pinned=(fixed.task, pinned_bytes) if fixed.task.size else None,
-        pinned_load=pinned_bytes.sum(axis=0) if fixed.task.size else None,
+        pinned=None if pinned_bytes is None else (fixed.task, pinned_bytes),
+        pinned_load=None if pinned_bytes is None else pinned_bytes.sum(axis=0),
         background=workload.background if workload.background[free.task].any() else None,
         lump=lump,
         loop_free=loop_free,

@@ -155,3 +155,27 @@ def test_a_timed_failure_cuts_off_only_flows_that_are_still_running(run):
     ).makespan_s == pytest.approx(0.02)
     with pytest.raises(fm.ScenarioError, match="after the failure at 1 ms, no path leads from h2 to h3"):
         run(fabric=TWO_LEAVES, workload=items, failures=[{"switch": "leaf1", "at": "1ms"}])
+
+
+@pytest.mark.parametrize("routing", ["ecmp", {"kind": "ecmp", "qps": 2}, "spray", "weighted", "d-mod-k"])
+def test_flows_that_begin_after_the_next_failure_wait_for_it_to_be_routed(routing, monkeypatch):
+    flows = oracles.random_flows(np.random.default_rng(1), hosts=16, count=60)
+    quiet = fm.run(fm.Scenario(fabric=fm.FatTree(k=4), workload=[flows]))
+    cables = [["leaf0", "spine0"], ["spine2", "core0"], ["spine5", "core3"], ["leaf7", "spine7"]]
+    times = np.quantile(quiet.flows["start_s"].unique(), [0.1, 0.3, 0.6, 0.9], method="higher")
+    failures = [
+        {"cable": cable, "at": f"{time:.17g}s", "capacity": number % 2 / 2}
+        for number, (cable, time) in enumerate(zip(cables, times, strict=True))
+    ]
+    case = fm.Scenario(fabric=fm.FatTree(k=4), routing=routing, failures=failures, workload=[flows])
+    problem, routed = problem_of(case), []
+    whole = type(problem).route
+    monkeypatch.setattr(
+        type(problem), "route", lambda own, some: routed.append(some.sum()) or whole(own, some)
+    )
+    waiting = engine.simulate(problem, 0)
+    monkeypatch.setattr(type(problem.policy), "is_oblivious", False)
+    at_once = engine.simulate(problem, 0)
+    assert routed[0] < routed[4] and routed[3] == routed[7]
+    for name in ("start", "finish", "link_bytes", "link_peak"):
+        assert_allclose(getattr(waiting, name), getattr(at_once, name), rtol=1e-11)

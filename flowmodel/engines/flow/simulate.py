@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,16 @@ AUTO_TOLERANCE = 0.001
 EXACT_WORK, EXACT_WORK_PER_ENTRY = 400_000_000, 100
 """``auto`` stays exact for this much work (a few seconds), plus this much per entry of the route matrix."""
 PILOT_TOLERANCE = 0.02
-Reroute = Callable[[BoolArray], Routes]
-"""Routes for the tasks that are marked."""
+
+
+class Change(NamedTuple):
+    """From ``time`` on, the tasks that have not ended take new routes."""
+
+    time: float
+    route: Callable[[BoolArray], Routes]
+    """It gives routes for the tasks that are marked."""
+    horizon: float = np.inf
+    """The time of another change, which flows that begin later can wait for."""
 
 
 class Simulation:
@@ -39,14 +47,10 @@ class Simulation:
         self.clock["tolerance"], self.clock["external"] = tolerance or 0.0, isinstance(objective, Allocation)
         self._auto, self._solves = tolerance is None, 0
         self._log_prices: FloatArray | None = None
-        self._first, self._kept, self._unsent, self._changed_at = (
-            routes,
-            np.arange(routes.n_rows),
-            routes.size,
-            0.0,
-        )
-        self._link_bytes, self._limiter = np.zeros(routes.column.size), np.full(routes.n_rows, -1)
-        self._link_peak = np.zeros(routes.column.size)
+        # What has happened to each row is noted in terms of the first routes. `_kept` has those now in the state.
+        self._first, self._kept, self._changed_at = routes, np.arange(routes.n_rows), 0.0
+        self._unsent, self._limiter = routes.size.copy(), np.full(routes.n_rows, -1)
+        self._links: tuple[FloatArray, FloatArray] | None = None
         self._start, self._hidden = np.full(workload.n_tasks, np.nan), np.zeros(routes.n_rows)
 
     @property
@@ -55,7 +59,7 @@ class Simulation:
 
     def run(self, progress: Progress | None = None, until: float = np.inf) -> bool:
         """Go on until the time ``until``, and return whether all is done."""
-        exact_work = EXACT_WORK + EXACT_WORK_PER_ENTRY * self.routes.matrix.nnz
+        exact_work = EXACT_WORK + EXACT_WORK_PER_ENTRY * max(self.routes.matrix.nnz, self._first.matrix.nnz)
         while True:
             status = kernel.advance(self.state, float(until), int(self.clock["work"]) + WORK_PER_CALL)
             if status == kernel.DONE and self.clock["n_rows"]:
@@ -78,34 +82,48 @@ class Simulation:
         rows = self.state.rows
         return np.where(rows["left"] > 0, rows["left"] - rows["rate"] * (now - rows["since"]), 0.0)
 
-    def reroute(self, now: float, route: Reroute) -> None:
-        """Go on from ``now`` over new routes for the tasks that have not ended."""
-        old, tasks, left = self.routes, self.state.schedule.tasks, self.left(now)
-        self._account(now, left)
-        unfinished = ~tasks["begun"] | (tasks["unfinished"] > 0)
-        self.routes, self._log_prices = route(unfinished), None
+    def reroute(self, change: Change) -> None:
+        """Go on over new routes."""
+        now, tasks = change.time, self.state.schedule.tasks
+        self._add_to_links(*self._account(now, self.left(now)))
+        can_wait = self.workload.is_flow & (tasks["start"] > change.horizon)
+        wanted = (~tasks["begun"] | (tasks["unfinished"] > 0)) & ~can_wait
+        self.routes, self._log_prices = change.route(wanted), None
         self.state = resumed_state(self.state, self.routes, self.workload, now)
-        self._kept = self._kept[unfinished[old.task]]
-        self.state.rows["left"] = self._unsent = left[unfinished[old.task]]
+        self._kept = np.flatnonzero(wanted[self._first.task])
+        self.state.rows["left"] = self._unsent[self._kept]
         self.state.rows["in_step"] -= np.nan_to_num(now - self._start[self.routes.task])
 
-    def _account(self, now: float, left: FloatArray) -> None:
-        """Note what has happened since the routes last changed, in terms of the first routes."""
-        tasks, rows = self.state.schedule.tasks, self.state.rows
-        self._link_bytes += self.routes.link_load(self._unsent - left, now - self._changed_at)
-        self._link_peak = np.maximum(self._link_peak, self.routes.link_use(self.state.columns["peak"]))
-        self._start = np.where(np.isnan(self._start) & tasks["begun"], tasks["start"], self._start)
-        first_column = np.arange(self.routes.capacity.size + 1)
+    def _account(self, now: float, left: FloatArray | float) -> tuple[FloatArray, FloatArray, float]:
+        """Note the time since the routes last changed. Return its rows' bytes, its columns' peaks, and its length."""
+        tasks, rows, kept = self.state.schedule.tasks, self.state.rows, self._kept
+        np.copyto(self._start, tasks["start"], where=np.isnan(self._start) & tasks["begun"])
+        limiter = rows["limiter"]
         if self.routes is not self._first:
-            first_column[:] = -1
+            first_column = np.full(self.routes.capacity.size + 1, -1)
             first_column[self.routes.column] = self._first.column
-        first_column[-1] = -1
-        self._limiter[self._kept], self._changed_at = first_column[rows["limiter"]], now
-        self._hidden[self._kept] = rows["hidden"]
+            limiter = first_column[limiter]
+        sent, seconds = self._unsent[kept] - left, now - self._changed_at
+        self._limiter[kept], self._hidden[kept], self._unsent[kept] = limiter, rows["hidden"], left
+        self._changed_at = now
+        return sent, self.state.columns["peak"].copy(), seconds
+
+    def _add_to_links(
+        self, sent: FloatArray, peak: FloatArray, seconds: float
+    ) -> tuple[FloatArray, FloatArray]:
+        """Each link's bytes and peak use, up to the end of this period."""
+        load, use = self.routes.link_load(sent, seconds), self.routes.link_use(peak)
+        if self._links is not None:
+            load, use = load + self._links[0], np.maximum(use, self._links[1])
+        self._links = load, use
+        return self._links
 
     def timeline(self) -> Timeline:
+        """End the run. Its state is let go before the links' figures are made, which then need no more memory."""
         finish, tolerance = self.state.schedule.tasks["finish"].copy(), float(self.clock["tolerance"])
-        self._account(finish.max(), np.zeros(self.routes.n_rows))
+        last_period = self._account(finish.max(), 0.0)
+        del self.state
+        link_bytes, link_peak = self._add_to_links(*last_period)
         note = Note(
             "rate-tolerance",
             f"Rates were solved again only after {tolerance:.2%} of the time since the last arrival, which can "
@@ -115,9 +133,9 @@ class Simulation:
         return Timeline(
             start=self._start,
             finish=finish,
-            link_bytes=self._link_bytes,
-            link_peak=self._link_peak,
-            limiter=None if self.clock["external"] else self._limiter,
+            link_bytes=link_bytes,
+            link_peak=link_peak,
+            limiter=None if isinstance(self.objective, Allocation) else self._limiter,
             hidden=self._hidden if self._hidden.any() else None,
             tolerance=tolerance,
             assumptions=(note,) if tolerance else (),
@@ -140,10 +158,12 @@ class Simulation:
 def simulate(problem: Problem, tolerance: float | None = None, progress: Progress | None = None) -> Timeline:
     """When each task begins and ends. A ``tolerance`` of None is ``auto``."""
 
-    def reroute(number: int) -> Reroute:
-        return lambda unfinished: problem.after_failure(number, unfinished).routes
+    def reroute(number: int) -> Callable[[BoolArray], Routes]:
+        return lambda wanted: problem.after_failure(number, wanted).routes
 
-    changes = [(time, reroute(number)) for number, (time, _) in enumerate(problem.failures)]
+    times = [time for time, _ in problem.failures]
+    horizons = [*times[1:], np.inf] if times and problem.rows_are_independent else [np.inf] * len(times)
+    changes = [Change(time, reroute(number), horizons[number]) for number, time in enumerate(times)]
     return simulate_routes(problem.workload, problem.routes, problem.objective, tolerance, progress, changes)
 
 
@@ -153,14 +173,14 @@ def simulate_routes(
     objective: Objective,
     tolerance: float | None,
     progress: Progress | None = None,
-    changes: Sequence[tuple[float, Reroute]] = (),
+    changes: Sequence[Change] = (),
 ) -> Timeline:
-    """The same over given routes. At each time in ``changes``, what is left takes new routes."""
+    """The same over given routes."""
     simulation = Simulation(workload, routes, objective, tolerance)
-    for time, route in changes:
-        if simulation.run(progress, until=time):
+    for change in changes:
+        if simulation.run(progress, until=change.time):
             break
-        simulation.reroute(time, route)
+        simulation.reroute(change)
     simulation.run(progress)
     return simulation.timeline()
 

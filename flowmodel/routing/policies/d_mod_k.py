@@ -7,7 +7,7 @@ import numpy as np
 
 from flowmodel.arrays import IntArray
 from flowmodel.fabric.graph import Fabric
-from flowmodel.fabric.levels import is_layered, levels, upward
+from flowmodel.fabric.levels import is_layered, upward
 from flowmodel.routing.policy import Demand, Paths, Policy
 from flowmodel.routing.shortest.single import numbered_paths
 from flowmodel.routing.shortest.spreading import with_even_groups
@@ -22,6 +22,7 @@ class DModK(Policy):
     """
 
     hashes: ClassVar = True
+    is_oblivious: ClassVar = True
     kind: Literal["d-mod-k"] = "d-mod-k"
 
     def misfit(self, fabric: Fabric) -> str | None:
@@ -46,7 +47,7 @@ def _leaf_by_leaf(fabric: Fabric) -> IntArray:
 
 def _divisors(fabric: Fabric) -> IntArray:
     """For each node, the number of choices of a neighbour that were made on the way up to it."""
-    level = levels(fabric)
+    level = fabric.level
     lower, upper = upward(fabric, level)
     neighbours, divisor = np.bincount(lower, minlength=fabric.n_nodes), np.ones(fabric.n_nodes, np.int64)
     for height in range(level.max()):

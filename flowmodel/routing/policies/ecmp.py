@@ -16,6 +16,7 @@ class Ecmp(Policy):
     """Each queue pair follows one shortest path, chosen by a hash that is independent at every tier."""
 
     hashes: ClassVar = True
+    is_oblivious: ClassVar = True
     kind: Literal["ecmp"] = "ecmp"
     qps: Count = 1
     """The queue pairs over which each transfer is split evenly. Each competes as a flow of its own."""

@@ -1,6 +1,6 @@
 """Packet spraying."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.policy import Demand, Paths, Policy
@@ -10,6 +10,7 @@ from flowmodel.routing.shortest.spreading import sprayed_paths
 class Spray(Policy):
     """At every hop, traffic is spread evenly over the cables that lead closer, whatever their speed."""
 
+    is_oblivious: ClassVar = True
     kind: Literal["spray"] = "spray"
 
     def route(self, fabric: Fabric, demand: Demand) -> Paths:
