@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 import flowmodel as fm
 from flowmodel.items.collectives import Collective
 from flowmodel.scenario.pipeline import fabric_of, transport_of
-from flowmodel.studies.fitting import Curve
+from flowmodel.studies.calibration.fitting import Curve
 from flowmodel.transport.software import Software
 from flowmodel.workload.collectives.figures import bus_factor
 from flowmodel.workload.collectives.pipeline import Load, Pipeline, seconds

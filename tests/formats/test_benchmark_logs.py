@@ -7,7 +7,7 @@ import pytest
 
 import flowmodel as fm
 from flowmodel.formats.logs.log import read_log
-from flowmodel.studies.calibrate import predict, read_logs
+from flowmodel.studies.calibration.benchmarks import predict, read_logs
 from tests.studies.test_calibrate import log
 
 DATA = Path(__file__).parents[1] / "data"

@@ -9,8 +9,8 @@ from pytest import approx
 
 import flowmodel as fm
 from flowmodel.formats.logs.log import Measured
-from flowmodel.studies.anchoring import read_all_steps
-from flowmodel.studies.calibrate import calibrate
+from flowmodel.studies.calibration.benchmarks import calibrate
+from flowmodel.studies.calibration.steps import read_all_steps
 from flowmodel.studies.sizes import size_sweep
 
 CLUSTER = "engine: flow\nfabric: {kind: rail, servers: 4}\nserver: dgx-h100\ntransport: infiniband\nrouting: spray\n"

@@ -9,7 +9,7 @@ import pytest
 import flowmodel as fm
 from flowmodel.routing import servers as server_routing
 from flowmodel.scenario.pipeline import fabric_of, policy_of, problem_of, result_of, workload_of
-from flowmodel.studies.calibrate import predict, read_logs
+from flowmodel.studies.calibration.benchmarks import predict, read_logs
 
 DATA = Path(__file__).parents[1] / "data"
 CALIBRATIONS = DATA / "released" / "calibrations"

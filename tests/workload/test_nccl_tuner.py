@@ -10,7 +10,7 @@ import flowmodel as fm
 from flowmodel.engines.auto.risk import Baseline
 from flowmodel.engines.flow.simulate import simulate
 from flowmodel.scenario.pipeline import fabric_of, problem_of, transport_of, workload_of
-from flowmodel.studies.fitting import Curve
+from flowmodel.studies.calibration.fitting import Curve
 from flowmodel.transport.software import NCCL, Software
 from flowmodel.workload.collectives import tuner
 from validation.collective_fit import Points, older_runs, runs_of

@@ -11,8 +11,8 @@ import numpy as np
 
 import flowmodel as fm
 from flowmodel.formats.logs.steps import STEP_TIME, Steps
-from flowmodel.studies.anchoring import with_steps
-from flowmodel.studies.calibrate import calibrate
+from flowmodel.studies.calibration.benchmarks import calibrate
+from flowmodel.studies.calibration.steps import with_steps
 from validation.checks import hardware
 from validation.common import table
 from validation.measured import Row

@@ -11,7 +11,7 @@ import flowmodel as fm
 from flowmodel.fabric.servers.spec import Pcie
 from flowmodel.formats.logs.log import Measured
 from flowmodel.mechanisms.host import pcie
-from flowmodel.studies.calibrate import calibrate, predict
+from flowmodel.studies.calibration.benchmarks import calibrate, predict
 from flowmodel.studies.sizes import size_sweep
 from flowmodel.studies.variants import BUDGETS_PER_STUDY
 from flowmodel.units import GBPS

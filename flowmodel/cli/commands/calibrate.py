@@ -41,9 +41,11 @@ def command(
     from flowmodel.results.files import check_targets, write_files
     from flowmodel.scenario.overrides import parse_settings
     from flowmodel.scenario.pipeline import fabric_of
-    from flowmodel.studies.anchoring import read_all_steps, steps_text, with_steps
-    from flowmodel.studies.benchmark_cluster import guessed_cluster
-    from flowmodel.studies.calibrate import calibrate, calibration_text, implausible, read_logs
+    from flowmodel.studies.calibration.benchmarks import calibrate, read_logs
+    from flowmodel.studies.calibration.cluster import guessed_cluster
+    from flowmodel.studies.calibration.doubts import implausible
+    from flowmodel.studies.calibration.result import calibration_text, steps_text
+    from flowmodel.studies.calibration.steps import read_all_steps, with_steps
 
     given = read_scenario(scenario_file, settings) if scenario_file else None
     of_steps = [path for path in logs if holds_steps(path)]

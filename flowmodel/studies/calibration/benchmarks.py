@@ -4,33 +4,31 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from flowmodel.arrays import FloatArray
 from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.fabric.graph import Fabric
-from flowmodel.formats.logs.log import NCCL_TESTS, OSU_TESTS, Measured, read_log
+from flowmodel.formats.logs.log import NCCL_TESTS, Measured, read_log
 from flowmodel.items.collectives import Collective, SendRecv
-from flowmodel.notes import Note, Noted, Notes, noted
+from flowmodel.notes import Note, Notes, noted
 from flowmodel.parameters import Parameter
 from flowmodel.results.text import Row
 from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import fabric_of, transport_of
-from flowmodel.studies.benchmark_cluster import SERVER_OF_GPU, guessed_cluster, members, preset_of
-from flowmodel.studies.fitting import NOTICEABLE, Curve, fit
+from flowmodel.studies.calibration.cluster import guessed_cluster, members, preset_of
+from flowmodel.studies.calibration.doubts import SMALL_SIZE, doubts
+from flowmodel.studies.calibration.fitting import NOTICEABLE, Curve, fit
+from flowmodel.studies.calibration.result import Calibration, Compared, Values, median_error
 from flowmodel.studies.sizes import SizeSweep, benchmark_item, size_sweep
 from flowmodel.studies.variants import BUDGETS_PER_STUDY, one_of
-from flowmodel.transport.software import FORMAT, NCCL, Software
-from flowmodel.units import GBPS, Rate, format_rate, format_size
+from flowmodel.transport.software import FORMAT, Software
+from flowmodel.units import GBPS, format_rate
 from flowmodel.workload.collectives.emit import ALGORITHMS
 from flowmodel.workload.collectives.spreads import LATENCY, NETWORK_PACE, SCALE_UP_PACE
 
-PLAUSIBLE_EFFICIENCY = 0.6
-SMALL_SIZE = 2**16
-POOR_FIT = 0.25
-"""A median error above this gets a warning."""
 MOST_FITS = 3
 LARGE_SIZE = 2**26
 CARRY_OVER = 0.4
@@ -40,34 +38,6 @@ RAMP_MARGIN = 0.25
 """Logs that show no sign of NCCL's protocols are fitted by ``ramp``: those on which it has this share of the error."""
 SETTINGS = ("model", "protocols", "pxn", "channels_per_nic")
 """How NCCL was set up for the runs. These are taken from the scenario, and kept with the fit."""
-
-
-Values = dict[str, str | float]
-"""Keys of ``software``, as a scenario gives them."""
-
-
-class Compared(TypedDict):
-    """A measured table beside the fitted and the preset times."""
-
-    source: str
-    test: str
-    ranks: int
-    groups: int
-    median_error: float
-    preset_median_error: float
-    rows: list[Row]
-
-
-class Calibration(Noted):
-    format: int
-    software: dict[str, Values]
-    fitted_to: dict[str, list[str]]
-    """For each library, the logs that its values were fitted to. The errors are on those same logs."""
-    parameters: dict[str, Row]
-    """The spreads that the logs have narrowed."""
-    assumed_delay_s: float
-    median_error: float
-    tables: list[Compared]
 
 
 class _Attempt(NamedTuple):
@@ -226,9 +196,11 @@ def calibrate(
         },
         "parameters": _narrowed(fabric, tables, compared),
         "assumed_delay_s": fabric.assumed_delay,
-        "median_error": _median_error([row for table in compared for row in table["rows"]], "fitted_us"),
+        "median_error": median_error(
+            [row for table in compared for row in table["rows"]], "fitted_us", "measured_us"
+        ),
         "tables": compared,
-        **noted(Notes(hardware, _doubts(tables, fitted, compared) + _other_gpus(tables, fabric))),
+        **noted(Notes(hardware, doubts(tables, fitted, compared, fabric))),
     }
 
 
@@ -280,111 +252,7 @@ def _compared(table: Measured, before: SizeSweep, after: SizeSweep) -> Compared:
         test=table.test,
         ranks=table.ranks,
         groups=len(table.groups),
-        median_error=_median_error(rows, "fitted_us"),
-        preset_median_error=_median_error(rows, "preset_us"),
+        median_error=median_error(rows, "fitted_us", "measured_us"),
+        preset_median_error=median_error(rows, "preset_us", "measured_us"),
         rows=rows,
     )
-
-
-def _median_error(rows: list[Row], key: str) -> float:
-    return float(np.median([abs(row[key] / row["measured_us"] - 1) for row in rows]))
-
-
-def implausible(fitted: dict[str, Values]) -> list[Note]:
-    """The signs that the hardware is not as described."""
-    shares = [
-        (library, name, links, share)
-        for library, values in fitted.items()
-        for name, links, share in (
-            ("efficiency", "NICs", float(values.get("efficiency", 1))),
-            ("local_efficiency", "scale-up links", float(values.get("local_efficiency", 1))),
-            (
-                "channel_rate",
-                "NICs or the scale-up links",
-                Rate(values.get("channel_rate", NCCL["channel_rate"])) / Rate(NCCL["channel_rate"]),
-            ),
-        )
-    ]
-    return [
-        Note(
-            "implausible-fit",
-            f"The {library} {name} came out at {share:.0%}{' of the usual' * (name == 'channel_rate')}, so the {links} "
-            "are probably slower or fewer than assumed. Describe them with --scenario or --set, as in --set "
-            "server.nics=4 or --set fabric.speed=100Gbps, or the fit will not carry over to other scenarios.",
-        )
-        for library, name, links, share in shares
-        if share < PLAUSIBLE_EFFICIENCY
-    ]
-
-
-def _doubts(tables: Sequence[Measured], fitted: dict[str, Values], compared: list[Compared]) -> list[Note]:
-    doubts = implausible(fitted) + [
-        Note(
-            "poor-fit",
-            f"The fit misses {table['test']} of {table['source']} by {table['median_error']:.0%} at the median. "
-            "Check the hardware and --algorithm, or calibrate on that log alone.",
-        )
-        for table in compared
-        if table["median_error"] > POOR_FIT
-    ]
-    if (least := min(table.size.min() for table in tables)) > SMALL_SIZE:
-        doubts.append(
-            Note(
-                "no-small-sizes",
-                f"The logs begin at {format_size(least)}, so the fit says little about smaller sizes. "
-                "Run the benchmark from 8 bytes (-b 8) to pin the launch and the steps.",
-            )
-        )
-    return doubts
-
-
-def _other_gpus(tables: Sequence[Measured], fabric: Fabric) -> list[Note]:
-    kind = fabric.servers.spec.kind if fabric.servers else None
-    gpu = next((table.gpu for table in tables if preset_of(table.gpu)), "")
-    if not gpu or kind not in SERVER_OF_GPU.values() or kind == preset_of(gpu):
-        return []
-    return [
-        Note(
-            "other-gpus",
-            f"The logs come from {gpu} GPUs, but the scenario's server is {kind}. Describe the cluster that ran them.",
-        )
-    ]
-
-
-def _table_lines(table: Compared) -> list[str]:
-    key, unit = ("bandwidth_mbs", "MB/s") if table["test"] in OSU_TESTS else ("busbw_gbs", "busbw (GB/s)")
-    figures = ("measured_us", "fitted_us", f"measured_{key}", f"fitted_{key}")
-    groups = f"{table['groups']:,} groups of " * (table["groups"] > 1)
-    return [
-        f"{table['source']}: {table['test']} on {groups}{table['ranks']:,} ranks; median error "
-        f"{table['median_error']:.1%} (preset: {table['preset_median_error']:.1%})",
-        f"{'':12}{'time (us)':^24}{unit:^24}".rstrip(),
-        f"{'size (B)':>12}" + f"{'measured':>12}{'fitted':>12}" * 2 + f"{'error':>9}",
-        *(
-            f"{row['size_bytes']:12}"
-            + "".join(f"{row[figure]:12.2f}" for figure in figures)
-            + f"{row['fitted_us'] / row['measured_us'] - 1:+9.1%}"
-            for row in table["rows"]
-        ),
-        "",
-    ]
-
-
-def calibration_text(result: Calibration) -> str:
-    lines = [line for table in result["tables"] for line in _table_lines(table)]
-    for library, values in result["software"].items():
-        preset = Software.model_validate({"kind": library, "model": values.get("model", "ramp")}).resolved(
-            True
-        )
-        lines.append(f"Fitted for {library} (the preset keeps whatever the logs say nothing about):")
-        lines += [
-            f"  {name:22}{value!s:>10}   preset {getattr(preset, name)}"
-            for name, value in values.items()
-            if name not in ("fitted_at", "model")
-        ]
-    usual = {each.name: math.expm1(each.width) for each in (LATENCY, NETWORK_PACE, SCALE_UP_PACE)}
-    lines += [
-        f"The spread of the {name} is {each['spread']:.0%} (preset: {usual[name]:.0%})."
-        for name, each in result["parameters"].items()
-    ]
-    return "\n".join([*lines, f"Median error over all sizes: {result['median_error']:.1%}"])

@@ -17,10 +17,10 @@ from flowmodel.units import GBPS
 from flowmodel.workload.collectives.figures import bus_factor
 
 SERVER_OF_GPU = {
-    **{"GB200": "gb200-nvl72", "GB300": "gb200-nvl72", "B200": "dgx-b200"},
-    **{"H100": "dgx-h100", "H200": "dgx-h100", "A100": "dgx-a100"},
+    **{"GB200": "gb200-nvl72", "GB300": "gb300-nvl72", "B200": "dgx-b200", "B300": "dgx-b300"},
+    **{"H100": "dgx-h100", "H200": "dgx-h100", "A100": "dgx-a100", "MI300X": "mi300x", "MI355X": "mi355x"},
 }
-"""The preset with the same scale-up links. The H800, the A800 and cards on PCIe have slower ones."""
+"""The preset with the same scale-up links and NICs. The H800, the A800 and cards on PCIe have slower ones."""
 STANDARD_GBPS = (10, 25, 40, 50, 100, 200, 400, 800, 1600)
 
 
@@ -29,6 +29,8 @@ def preset_of(gpu: str) -> str | None:
 
     >>> [preset_of(gpu) for gpu in ("NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe", "NVIDIA GH200", "RTX A1000")]
     ['dgx-h100', None, None, None]
+    >>> [preset_of(gpu) for gpu in ("NVIDIA GB300", "NVIDIA B300 SXM6 AC", "AMD Instinct MI300X")]
+    ['gb300-nvl72', 'dgx-b300', 'mi300x']
     """
     words = re.split(r"[\W_]+", gpu.upper())
     known = [SERVER_OF_GPU[word] for word in words if word in SERVER_OF_GPU]

@@ -15,11 +15,12 @@ from flowmodel.notes import Note, Notes, noted, notes_in
 from flowmodel.parameters import Calibrated, Parameter
 from flowmodel.results.ranges.retime import Ranges
 from flowmodel.results.ranges.time_range import TimeRange
-from flowmodel.results.text import Row, aligned
+from flowmodel.results.text import Row
 from flowmodel.scenario.calibration import calibrated_parameters
 from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.overrides import parse_settings
 from flowmodel.scenario.pipeline import fabric_of, intact_of, problem_on, solve, workload_on
+from flowmodel.studies.calibration.result import median_error
 from flowmodel.transport.software import FORMAT, Software
 from flowmodel.units import format_time
 
@@ -194,7 +195,7 @@ def anchor(measured: Sequence[Steps], scenario: Scenario, known: dict[str, Calib
             break
         logs, runs = proposed, again
     compared = list(map(_compared, measured, seconds.tolist(), presets, runs))
-    if step_error(compared, "fitted_s") > step_error(compared, "preset_s"):
+    if median_error(compared, "fitted_s", "measured_s") > median_error(compared, "preset_s", "measured_s"):
         logs, runs = np.zeros(len(names)), presets
         compared = list(map(_compared, measured, seconds.tolist(), presets, runs))
     left = _left(runs, misses(runs))
@@ -258,11 +259,6 @@ def _compared(steps: Steps, seconds: float, before: _Ran, after: _Ran) -> Compar
     )
 
 
-def step_error(steps: Sequence[Any], key: str) -> float:
-    """The median error of the ``preset_s`` or the ``fitted_s`` of some compared steps."""
-    return float(np.median([abs(each[key] / each["measured_s"] - 1) for each in steps]))
-
-
 def _doubts(
     measured: Sequence[Steps],
     runs: Sequence[_Ran],
@@ -281,25 +277,3 @@ def _doubts(
         advice = "Check its GPUs, batch, precision and layout against those of the scenario."
         doubts.append(Note("implausible-steps", f"{text} {advice}"))
     return doubts
-
-
-def steps_text(calibration: Mapping[str, Any]) -> str:
-    steps = calibration["steps"]
-    rows = (
-        (
-            *(each["source"], f"{each['gpus']:,}", each["dp"], f"{each['tokens']:,}"),
-            *map(format_time, (each["measured_s"], each["preset_s"], each["fitted_s"])),
-            f"{each['fitted_s'] / each['measured_s'] - 1:+.1%}",
-        )
-        for each in steps
-    )
-    errors = f"{step_error(steps, 'fitted_s'):.1%} (preset: {step_error(steps, 'preset_s'):.1%})"
-    header = ("Training step", "GPUs", "dp", "tokens", "measured", "preset", "fitted", "error")
-    fitted = (
-        f"  {name}: {each['value']:.3f} times the preset's time, give or take {each['spread']:.1%}"
-        for name, each in calibration["parameters"].items()
-        if each["subjects"]
-    )
-    return "\n".join(
-        [*aligned(header, rows), "", "Fitted for training:", *fitted, f"Median error of the steps: {errors}"]
-    )

@@ -1,0 +1,1 @@
+"""Fit the model to benchmark logs and to measured training steps."""
