@@ -74,6 +74,15 @@ def occurrence(keys: AnyArray) -> IntArray:
     return count
 
 
+def share(amount: FloatArray, whole: FloatArray) -> FloatArray:
+    """``amount / whole``, and 0 where there is no amount, as on a link that has failed.
+
+    >>> share(np.array([1.0, 0.0]), np.array([4.0, 0.0])).tolist()
+    [0.25, 0.0]
+    """
+    return np.divide(amount, whole, out=np.zeros(amount.size), where=amount > 0)
+
+
 def divisors(number: int) -> list[int]:
     """All of them, in rising order."""
     small = np.arange(1, math.isqrt(number) + 1)

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from flowmodel.arrays import BoolArray, FloatArray
+from flowmodel.arrays import BoolArray, FloatArray, share
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.mechanisms.link.background import under_background
@@ -14,7 +14,6 @@ from flowmodel.problem.problem import Problem
 from flowmodel.routing.checks import checked_route
 from flowmodel.routing.policy import Demand, Paths, Policy
 from flowmodel.routing.routes import Routes
-from flowmodel.studies.variants import share
 
 EQUALLY_FULL = 1 - 1e-5
 

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import TypedDict
 
-import numpy as np
-
 from flowmodel.arrays import FloatArray
 from flowmodel.engines.ode.work import WORK_PER_SECOND, expected_work
 from flowmodel.fabric.graph import Fabric
@@ -62,8 +60,3 @@ def part_name(part: Part) -> str:
     if "switch" in part:
         return part["switch"]
     return " - ".join(part["cable"]) + (f" (index {part['index']})" if "index" in part else "")
-
-
-def share(amount: FloatArray, capacity: FloatArray) -> FloatArray:
-    """``amount / capacity``, and 0 where there is no amount."""
-    return np.divide(amount, capacity, out=np.zeros(amount.size), where=amount > 0)

@@ -5,7 +5,8 @@ from scipy.sparse import csr_array
 
 from flowmodel.allocation.objective import Allocation, Contest
 from flowmodel.allocation.packing import MOST_OVERLOAD
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.allocation.prices import PRECISION
+from flowmodel.arrays import FloatArray, IntArray, offsets, share, spans
 from flowmodel.errors import ScenarioError
 from flowmodel.routing.routes import Routes
 from flowmodel.spec import is_from_script
@@ -25,19 +26,22 @@ def solved_rates(
 
     ``log_prices``, for every column of the routes, carries a solver's start from one solve to the next.
     """
-    part, tasks = routes.matrix[rows], routes.task[rows]
-    columns, place = (
-        np.flatnonzero(np.bincount(part.indices) > 0),
-        np.empty(part.shape[1], part.indices.dtype),
-    )
+    whole, tasks, is_own = routes.matrix, routes.task[rows], is_from_script(type(allocation))
+    counts = whole.indptr[rows + 1] - whole.indptr[rows]
+    entries, alone = spans(whole.indptr[rows], counts), routes.lone_rate[rows]
+    used, use = whole.indices[entries], whole.data[entries]
+    columns, place = np.flatnonzero(np.bincount(used) > 0), np.empty(whole.shape[1], int)
     place[columns] = np.arange(columns.size)
-    matrix = csr_array((part.data, place[part.indices], part.indptr), (rows.size, columns.size))
+    load = np.bincount(used, use * alone.repeat(counts))[columns]
+    if not is_own and (load <= routes.capacity[columns] * (1 + PRECISION)).all():
+        return alone  # nothing is contested, as is usual among few rows
+    matrix = csr_array((use, place[used], offsets(counts)), (rows.size, columns.size))
     of_rows = routes.weight[rows], left[rows], rows.copy(), workload.copies[tasks], workload.tc[tasks]
     known = None if log_prices is None else log_prices[columns]
     rates = allocation.rates(Contest(matrix, routes.capacity[columns], *of_rows, known))
     if log_prices is not None:
         log_prices[columns] = known
-    if not is_from_script(type(allocation)):
+    if not is_own:
         return rates
     try:
         return _checked(rates, workload, routes, rows)
@@ -59,7 +63,7 @@ def _checked(given: FloatArray, workload: Workload, routes: Routes, rows: IntArr
         raise ScenarioError(f"gave {transfer} a rate of {rates[bad[0]]:g}. Give bytes per second, 0 or more.")
     rates = np.maximum(rates, 0)
     load = rates @ routes.matrix[rows]
-    use = np.divide(load, routes.capacity, out=np.zeros(load.size), where=load > 0)
+    use = share(load, routes.capacity)
     if use[column := use.argmax()] > 1 + MOST_OVERLOAD:
         raise ScenarioError(
             f"fills {routes.column_names(np.array([column]))[0]} to {100 * use[column]:.7g}% of its "

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, share
 from flowmodel.fabric.graph import Fabric
 from flowmodel.results.run import Run
 from flowmodel.routing.policies.d_mod_k import DModK
@@ -17,7 +17,7 @@ from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import intact_of, policy_of, problem_on, solve, transport_of
 from flowmodel.studies.diagnose.luck import LUCK, HashedLinks
 from flowmodel.studies.diagnose.runs import Benchmark
-from flowmodel.studies.variants import Part, cable_ends, share
+from flowmodel.studies.variants import Part, cable_ends
 from flowmodel.units import Size
 from flowmodel.workload.item import Item
 

@@ -5,9 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import bdtr
 
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import FloatArray, share
 from flowmodel.fabric.graph import Fabric
-from flowmodel.studies.variants import share
 
 LUCK = np.array([0, 0.1, 0.25, 0.45, 0.65, 0.8, 0.9, 0.96, 0.99, 0.998, 1])
 """The edges of the bands of luck, from the best to the worst. Each band stands at its middle."""

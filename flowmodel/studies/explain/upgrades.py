@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flowmodel.allocation.solver import solve
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, share
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.problem.problem import Problem
@@ -22,7 +22,7 @@ from flowmodel.scenario.pipeline import after_failures, fabric_of, problem_of
 from flowmodel.studies.explain.changes import Parts, is_for_sale, upgraded, used_parts
 from flowmodel.studies.explain.measure import Measure, gains
 from flowmodel.studies.explain.text import NextLimit, PartSet, Upgrade
-from flowmodel.studies.variants import cable_ends, one_of, share
+from flowmodel.studies.variants import cable_ends, one_of
 
 MOST_STRETCHES = 48
 """A longer critical path is sampled evenly in time."""

@@ -3,10 +3,11 @@
 import numpy as np
 
 from flowmodel.allocation.objective import MaxMin
+from flowmodel.arrays import share
 from flowmodel.problem.problem import Problem
 from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import solve
-from flowmodel.studies.variants import screening, share
+from flowmodel.studies.variants import screening
 
 
 def makespan(scenario: Scenario, problem: Problem) -> float:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict, cast
 import numpy as np
 
 from flowmodel.allocation.objective import Allocation
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, occurrence
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, occurrence, share
 from flowmodel.errors import DeadlockError, ScenarioError, UnreachableError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
@@ -14,7 +14,7 @@ from flowmodel.problem.problem import Problem
 from flowmodel.results.text import Row
 from flowmodel.routing.routes import Routes
 from flowmodel.scenario.model import Scenario
-from flowmodel.studies.variants import Part, cable_ends, part_name, share, with_cables
+from flowmodel.studies.variants import Part, cable_ends, part_name, with_cables
 
 DISCONNECTED, OVERLOADED, DEADLOCKED = "disconnected", "overloaded", "deadlocked"
 WORK = 1e7

@@ -11,12 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from flowmodel.allocation.solver import MOST_ENTRIES, solve
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, group
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, group, share
 from flowmodel.errors import ScenarioError, TooLargeError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.policy import Demand, Paths, Policy
 from flowmodel.routing.servers import route_with_servers
-from flowmodel.studies.variants import share
 from flowmodel.workload.spread import pairs_between
 
 MOST_SITES = 512
