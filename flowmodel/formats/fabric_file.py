@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.topology import Topology
-from flowmodel.formats.common.recognise import FABRIC, naming_the_format
+from flowmodel.formats.common.recognise import FABRIC, check_keys_suit, naming_the_format
 from flowmodel.formats.htsim.topology import read_htsim_topology
 from flowmodel.formats.infiniband.dump import Dump
 from flowmodel.formats.infiniband.iblinkinfo import LinkInfo
@@ -77,11 +77,7 @@ class FabricFile(Topology):
 
     @model_validator(mode="after")
     def _keys_suit_the_format(self) -> Self:
-        for key, formats in _FORMATS_OF_KEY.items():
-            if getattr(self, key) is not None and self.format not in formats:
-                raise ScenarioError(
-                    f"this key is for 'format: {' or '.join(formats)}', not {self.format}. Remove it.", key
-                )
+        check_keys_suit(self, self.format, _FORMATS_OF_KEY)
         return self
 
     def build(self) -> Fabric:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import field_validator, model_validator
 
 from flowmodel.errors import ScenarioError
-from flowmodel.formats.common.recognise import FLOWS, naming_the_format
+from flowmodel.formats.common.recognise import FLOWS, check_keys_suit, naming_the_format
 from flowmodel.formats.common.schedule import Schedule
 from flowmodel.formats.csv.columns import Names
 from flowmodel.formats.csv.flow_rows import FlowList, Words, read_flow_list
@@ -83,11 +83,7 @@ class Flows(Item):
             raise ScenarioError("give either 'path' (a CSV file) or 'flows' (a list of src, dst and size).")
         if self.flows and self.format != "csv":
             raise ScenarioError("only a file has a format. Give 'path', or remove this key.", "format")
-        for key, formats in _FORMATS_OF_KEY.items():
-            if getattr(self, key) is not None and self.format not in formats:
-                raise ScenarioError(
-                    f"this key is for the format {' or '.join(formats)}, not {self.format}. Remove it.", key
-                )
+        check_keys_suit(self, self.format, _FORMATS_OF_KEY)
         return self
 
     def files(self) -> list[Path]:

@@ -1,6 +1,5 @@
 """The workload item ``matrix``: who sends how much to whom, in bytes or as a rate."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,15 +10,16 @@ from pydantic import PlainValidator, WithJsonSchema, model_validator
 
 from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.errors import ScenarioError
-from flowmodel.formats.csv.columns import CsvTable, Names, plain_ids
+from flowmodel.formats.csv.columns import CsvTable, Names
 from flowmodel.formats.csv.flow_rows import DST, SIZE, SRC, pass_on_notes
 from flowmodel.formats.csv.headings import BLANK, FAR_NODE, NEAR_NODE, Column, fitting
+from flowmodel.formats.csv.places import Fault, Places
 from flowmodel.formats.csv.table import Frame, read_table
 from flowmodel.spec import InputFile, Positive
 from flowmodel.units import PositiveTime, Quantity, Rate, Size
 from flowmodel.workload.item import Item
 from flowmodel.workload.plan import Plan
-from flowmodel.workload.spread import endpoints_under, pairs_between
+from flowmodel.workload.spread import pairs_between
 
 UNITS: dict[str, tuple[type[Quantity], str]] = {"bytes": (Size, "B"), "gbps": (Rate, "Gbps")}
 _EITHER = "traffic|demand|load|value|amount"
@@ -40,50 +40,13 @@ _CORNER = replace(
 
 
 class Entries(NamedTuple):
+    sets: list[IntArray]
     src: IntArray
-    """Indices into ``Places.sets``. Likewise ``dst``."""
+    """Indices into ``sets``. Likewise ``dst``."""
     dst: IntArray
     amount: FloatArray
     """Bytes, or bytes per second."""
     unit: str
-
-
-class Places:
-    """The sets of endpoints that a matrix names: hosts, servers, groups, racks, and those under switches."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.sets = plan, list[IntArray]()
-        self._numbers: dict[bytes, int] = {}
-
-    def numbers(self, names: Names, error: Callable[[int, str], ScenarioError]) -> IntArray:
-        found = np.zeros(len(names.distinct), int)
-        for code, name in enumerate(plain_ids(names.distinct)):
-            try:
-                members = self._members(name)
-            except ScenarioError as fault:
-                raise error(names.first(code), fault.message) from None
-            found[code] = self._numbers.setdefault(members.tobytes(), len(self.sets))
-            if found[code] == len(self.sets):
-                self.sets.append(members)
-        return found[names.codes]
-
-    def _members(self, name: str) -> IntArray:
-        plan, fabric = self.plan, self.plan.fabric
-        node = fabric.nodes.get_own(name)
-        if 0 <= node < fabric.n_endpoints:
-            return np.array([node])
-        if name.isdecimal() and len(name) < 19:
-            return plan.select((int(name),), "")
-        if node >= 0 and name not in plan.draft.groups:
-            if not (under := endpoints_under(fabric, node)).size:
-                raise ScenarioError(f"no endpoint is cabled to {name}. Name a switch that has some.")
-            return under
-        try:
-            return plan.select((name,), "")
-        except ScenarioError:
-            if name not in plan.draft.racks():
-                raise
-            return plan.draft.racks()[name]
 
 
 def _frame(given: Any) -> Frame:
@@ -115,10 +78,9 @@ class Matrix(Item):
         return self
 
     def emit(self, plan: Plan) -> None:
-        places = Places(plan)
-        src, dst, amount, unit = self._entries(places)
+        sets, src, dst, amount, unit = self._entries(plan)
         sent = amount > 0
-        entry, src, dst = pairs_between(plan.fabric, places.sets, src[sent], dst[sent])
+        entry, src, dst = pairs_between(plan.fabric, sets, src[sent], dst[sent])
         pairs = np.bincount(entry, minlength=sent.sum())
         if own := np.count_nonzero(pairs == 0):
             plan.assume(
@@ -146,11 +108,11 @@ class Matrix(Item):
         else:
             plan.background(src, dst, amount)
 
-    def _entries(self, places: Places) -> Entries:
+    def _entries(self, plan: Plan) -> Entries:
         source: Path | Frame = self.path or self.table
         table = read_table(source, (_CORNER, replace(_DST, required=False)), is_grid=True)
         if "dst" not in table.columns:
-            return _grid(table, self.unit, places)
+            return _grid(table, self.unit, plan)
         table = read_table(source, _LIST)
         given = [column.name for column in _AMOUNTS if column.name in table.columns]
         if len(given) != 1:
@@ -163,12 +125,15 @@ class Matrix(Item):
         unit = name if name in UNITS else self.unit or _unit_of_cells(table, [name])
         table.columns[name] = Column(name, (), quantity=UNITS[unit][0]), heading
         amount = _amounts(table, name, None, self.unit)
-        pass_on_notes(table, places.plan)
-        return Entries(_places(table, "src", places), _places(table, "dst", places), amount, unit)
+        pass_on_notes(table, plan)
+        ends = {end: table.names(end) for end in ("src", "dst")}
+        places = Places(plan, *ends.values())
+        src, dst = (places.numbers(names, _in_column(table, end)) for end, names in ends.items())
+        return Entries(places.sets, src, dst, amount, unit)
 
 
-def _places(table: CsvTable, column: str, places: Places) -> IntArray:
-    return places.numbers(table.names(column), lambda row, message: table.error(row, column, message))
+def _in_column(table: CsvTable, column: str) -> Fault:
+    return lambda row, message: table.error(row, column, message)
 
 
 def _amounts(table: CsvTable, column: str, default: float | None, unit: str | None) -> FloatArray:
@@ -189,23 +154,26 @@ def _unit_of_cells(table: CsvTable, columns: list[str]) -> str:
     )
 
 
-def _grid(table: CsvTable, given_unit: str | None, places: Places) -> Entries:
+def _grid(table: CsvTable, given_unit: str | None, plan: Plan) -> Entries:
     headings = {str(one.position): one for one in table.others if one.text}
     table.columns |= {key: (Column(key, ()), one) for key, one in headings.items()}
     unit = given_unit or _unit_of_cells(table, list(headings))
     table.columns |= {key: (Column(key, (), quantity=UNITS[unit][0]), one) for key, one in headings.items()}
-    src, nodes = _places(table, "src", places), places.plan.fabric.nodes
-    senders = {name.lower(): name for name in table.names("src").distinct}
+    rows, nodes = table.names("src"), plan.fabric.nodes
+    senders = {name.lower(): name for name in rows.distinct}
     names = [one.text for one in headings.values()]
     names = [name if nodes.get(name) >= 0 else senders.get(name.lower(), name.lower()) for name in names]
-    in_header = partial(ScenarioError, place=table.path)
+    in_header, places = partial(ScenarioError, place=table.path), Places(plan, rows, Names.of(names))
+    src = places.numbers(rows, _in_column(table, "src"))
     dst = places.numbers(Names.of(names), lambda _, message: in_header(f"in the header, {message}"))
     if table.warnings or not names or np.unique(dst).size < dst.size:
         raise in_header(
             "in the header, a receiver is missing or named twice. Give each column a host of its own."
         )
     cells = np.array([_amounts(table, key, 0.0, given_unit) for key in headings])
-    pass_on_notes(table, places.plan)
+    pass_on_notes(table, plan)
     # So that the order of the columns does not change the hashes.
     order = np.argsort([places.sets[each][0] for each in dst])
-    return Entries(src.repeat(dst.size), np.tile(dst[order], src.size), cells[order].T.ravel(), unit)
+    return Entries(
+        places.sets, src.repeat(dst.size), np.tile(dst[order], src.size), cells[order].T.ravel(), unit
+    )

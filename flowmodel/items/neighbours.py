@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from flowmodel.arrays import IntArray
+from flowmodel.arrays import IntArray, divisors
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.direct import MOST_DIMENSIONS
 from flowmodel.fabric.layouts import Grid, Groups
@@ -100,6 +100,6 @@ def _nearest_cube(count: int) -> tuple[int, ...]:
     >>> _nearest_cube(96)
     (6, 4, 4)
     """
-    small = [side for side in range(1, math.isqrt(count) + 1) if count % side == 0]
+    small = [side for side in divisors(count) if side * side <= count]
     boxes = ((count // (y * z), y, z) for y in small for z in small if z <= y and count % (y * z) == 0)
     return min(boxes, key=sum)

@@ -1,6 +1,5 @@
 """Choosing endpoints: by count, by name, by server, by range or by group."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -8,11 +7,10 @@ import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
 from flowmodel.arrays import IntArray
-from flowmodel.errors import ScenarioError, suggestion
+from flowmodel.errors import ScenarioError, TooLargeError, suggestion
 from flowmodel.fabric.graph import Fabric
+from flowmodel.fabric.hostlist import bracketed, expand
 from flowmodel.fabric.nodes import MOST_NAMES_SEARCHED
-
-_RANGE = re.compile(r"(.+?)(\d{1,18})\s*(?:-|\.\.)\s*(?:\1)?(\d{1,18})|(.*)\[(\d{1,18})-(\d{1,18})\]")
 
 
 def _host(given: Any) -> int | str:
@@ -110,12 +108,8 @@ def _check_not_left_over(name: str, fabric: Fabric) -> None:
 
 
 def _expanded(text: str, fabric: Fabric) -> list[str]:
-    match = _RANGE.fullmatch(text) if len(text) < 200 else None
-    if not match:
-        return [text]
-    prefix, first, last = (part for part in match.groups() if part is not None)
-    if not 0 <= int(last) - int(first) < fabric.n_endpoints:
-        raise ScenarioError(
-            f"the range {text!r} must rise and hold at most the fabric's {fabric.n_endpoints:,} endpoints."
-        )
-    return [f"{prefix}{number:0{len(first)}}" for number in range(int(first), int(last) + 1)]
+    try:
+        return expand(bracketed(text), fabric.n_endpoints) or [text]
+    except TooLargeError:
+        message = f"the range {text[:60]!r} holds more than the fabric's {fabric.n_endpoints:,} endpoints. Narrow it."
+        raise ScenarioError(message) from None

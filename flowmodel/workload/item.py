@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 from pydantic import Field
@@ -24,6 +23,7 @@ from flowmodel.workload.graph import Operation, Workload
 from flowmodel.workload.hosts import Hosts, select_hosts
 from flowmodel.workload.plan import Draft, Plan
 from flowmodel.workload.turns import Tenant, take_turns
+from flowmodel.workload.waits import circle_among, none_can_start
 
 MOST_OPERATIONS = 200_000
 """The most runs of items, repeats counted, in one workload."""
@@ -83,12 +83,8 @@ def check_items(items: Sequence[Item]) -> None:
     for index, item in enumerate(items):
         for other in item.after:
             check_choice(other, waits, index, "after")
-    try:
-        TopologicalSorter(waits).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        message = f"{' waits for '.join(map(repr, cycle))}, so none can start. Remove one 'after'."
-        raise ScenarioError(message, names.index(cycle[0]), "after") from None
+    if circle := circle_among(waits):
+        raise ScenarioError(none_can_start(circle), names.index(circle[0]), "after")
     if (total := sum(item.n_operations() for item in items)) > MOST_OPERATIONS:
         raise TooLargeError(
             f"items run {total:,} times in all, and the limit is {MOST_OPERATIONS:,}. Lower 'repeat'."

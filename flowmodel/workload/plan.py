@@ -230,7 +230,14 @@ class Plan:
         return hosts
 
     def host(self, chosen: Host, key: str) -> int:
-        return int(self.select((chosen,), key)[0])
+        """The one endpoint that the item's field ``key`` names."""
+        is_name = isinstance(chosen, str) and chosen not in self.draft.groups
+        if is_name and 0 <= (node := self.fabric.nodes.get(str(chosen))) < self.fabric.n_endpoints:
+            return node  # also for a Slurm node's name, which is an alias of its first endpoint
+        if (hosts := self.select((chosen,), key)).size > 1:
+            message = f"{chosen!r:.60} is {hosts.size:,} endpoints. Name one, such as {self.fabric.nodes.id(hosts[0])}."
+            raise ScenarioError(message, key)
+        return int(hosts[0])
 
     def assume(self, *texts: str, code: str = CUSTOM, about: Subject = "answer") -> None:
         self.draft.assumptions |= dict.fromkeys(as_note(text, code, about) for text in texts)

@@ -16,7 +16,9 @@ MOST_PAIRS = 100_000
 
 def endpoints_under(fabric: Fabric, switch: int) -> IntArray:
     """The endpoints that are cabled to a switch."""
-    return np.unique(fabric.tail[(fabric.head == switch) & (fabric.tail < fabric.n_endpoints)])
+    starts, links = fabric.wiring.by_tail
+    neighbours = fabric.head[links[starts[switch] : starts[switch + 1]]]
+    return np.unique(neighbours[neighbours < fabric.n_endpoints])
 
 
 def pairs_between(

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import flowmodel as fm
+from flowmodel.fabric.hostlist import expand
 from flowmodel.formats.common import text as text_module
-from flowmodel.formats.slurm.hostlist import expand
 from flowmodel.units import GBPS
 
 HTSIM = """\

@@ -1,11 +1,13 @@
 """A file's own switch names, host names and ports, in text and in tables."""
 
+import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import flowmodel as fm
-from flowmodel.scenario.pipeline import fabric_of
+from flowmodel.scenario.pipeline import fabric_of, workload_of
 
 DUMP = Path(__file__).parents[2] / "scenarios" / "infiniband-dump.txt"
 SERVER = {"gpus": 2, "scale_up": {"speed": "300GB/s"}}
@@ -13,8 +15,8 @@ SERVER = {"gpus": 2, "scale_up": {"speed": "300GB/s"}}
 
 def scenario(path=DUMP, **keys):
     fabric = {"kind": "file", "format": "ibnetdiscover", "path": str(path)}
-    workload = [{"kind": "shift", "offset": 4, "size": "1GB"}]
-    return fm.Scenario(fabric=fabric, routing="spray", engine="flow", workload=workload, **keys)
+    keys.setdefault("workload", [{"kind": "shift", "offset": 4, "size": "1GB"}])
+    return fm.Scenario(fabric=fabric, routing="spray", engine="flow", **keys)
 
 
 @pytest.mark.parametrize("keys", [{}, {"server": SERVER}], ids=["adapters", "servers"])
@@ -70,3 +72,37 @@ def test_a_name_that_is_another_nodes_id_is_shown_with_its_own_id(tmp_path):
     leaves = [fabric.nodes.find(f"leaf{number}") for number in range(3)]
     assert fabric.nodes.names[leaves].tolist() == ["leaf1 (leaf0)", "leaf2 (leaf1)", "leaf3"]
     assert fabric.tail[fabric.link_at("leaf1", "1")] == fabric.nodes.get_own("leaf1") == leaves[0]
+
+
+def senders(scenario):
+    return sorted(set(workload_of(scenario).src.tolist()))
+
+
+def matrix(*pairs):
+    return fm.Matrix(table=pd.DataFrame([(*pair, 1e6) for pair in pairs], columns=["src", "dst", "bytes"]))
+
+
+def test_a_matrix_reads_a_name_with_two_meanings_as_it_does_its_others(tmp_path):
+    (dump := tmp_path / "dump.txt").write_text(re.sub(r"rack(\d)-leaf", r"leaf\1", DUMP.read_text()))
+
+    def sending(*pairs):
+        return senders(scenario(dump, workload=matrix(*pairs)))
+
+    first, second = sending(("leaf0", "h11")), sending(("leaf2 (leaf1)", "h11"))
+    assert first != second
+    assert sending(("leaf1", "leaf3")) == first and sending(("leaf1", "leaf0")) == second
+    for pairs in ([("leaf1", "leaf2")], [("leaf0", "leaf1"), ("leaf0", "leaf3")]):
+        with pytest.raises(
+            fm.ScenarioError, match=r"Write 'leaf2 \(leaf1\)' for the first, or 'leaf1 \(leaf0\)'"
+        ):
+            sending(*pairs)
+
+
+def test_a_slurm_node_is_all_its_gpus_in_a_matrix_and_in_a_list_of_hosts(write):
+    fabric = fm.FabricFile(format="slurm", path=write("topology.conf", "SwitchName=s Nodes=n[01-04]"))
+
+    def sending(item):
+        return senders(fm.Scenario(fabric=fabric, server="dgx-h100", workload=item))
+
+    assert sending(matrix(("n02", "n04"))) == list(range(8, 16))
+    assert sending(fm.Incast(size="1MB", senders="n[01,03]", target="n04")) == [*range(8), *range(16, 24)]

@@ -96,7 +96,7 @@ def test_sacct_in_each_of_its_forms(write, text):
     found = read_sacct(path, 8)
     assert is_sacct(path) and brief(found) == READ
     line = 6 + ("--" in text)
-    assert [note.partition(": ")[2] for note in found.warnings] == [
+    assert [note.partition(": ")[2].partition(" Correct")[0] for note in found.warnings] == [
         f"1 job (line {line}) never ran, and is left out.",
         f"1 job (line {line + 1}) had no GPU, and is left out.",
     ]

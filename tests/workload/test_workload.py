@@ -33,6 +33,20 @@ def test_incast(run, keys, senders, target):
     assert result.makespan_s == pytest.approx(0.02 * len(senders))
 
 
+@pytest.mark.parametrize(
+    ("item", "key"),
+    [
+        (fm.Incast(size="1MB", target="h2-h3"), "target"),
+        (fm.Broadcast(size="1MB", root="pair"), "root"),
+        (fm.AllToAll(size="1MB", hot={"h[2-3]": 2}), "hot"),
+        (fm.Flows(flows=[{"src": "pair", "dst": 0, "size": "1MB"}]), "src"),
+    ],
+)
+def test_several_hosts_are_refused_where_one_is_wanted(run, item, key):
+    with pytest.raises(fm.ScenarioError, match=f"{key}: .* is 2 endpoints. Name one, such as h2"):
+        run(fabric=STAR, groups={"pair": [2, 3]}, workload=[item])
+
+
 def test_an_item_starts_at_the_later_of_start_and_after(run):
     def begins(start):
         items = [fm.Shift(size="1GB", after="first", start=start), fm.Compute(name="first", duration="3ms")]

@@ -1,12 +1,13 @@
-"""Name the right format when a reader is given a file that is plainly of another."""
+"""Refuse a file or a key that plainly belongs to another format, and name the right one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from flowmodel.errors import ScenarioError, TooLargeError
 from flowmodel.formats.common.text import place, read_text
+from flowmodel.spec import Spec
 
 FABRIC, FLOWS = "the fabric {kind: file}", "a workload item {kind: flows}"
 _CHARACTERS_SEARCHED = 200_000
@@ -50,6 +51,15 @@ def naming_the_format(path: Path, role: str, named: str) -> Iterator[None]:
                 message = f"this is {noun}, but it was read as {named!r}. {remedy} 'format: {its_format}'."
                 raise ScenarioError(message, place=place(path)) from None
         raise
+
+
+def check_keys_suit(spec: Spec, named: str, formats_of_key: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a key that only other formats than the one ``named`` have."""
+    for key, formats in formats_of_key.items():
+        if getattr(spec, key) is not None and named not in formats:
+            raise ScenarioError(
+                f"this key is for 'format: {' or '.join(formats)}', not {named}. Remove it.", key
+            )
 
 
 def _start(path: Path) -> str:

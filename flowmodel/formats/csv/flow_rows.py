@@ -14,9 +14,11 @@ from flowmodel.arrays import AnyArray, FloatArray, IntArray
 from flowmodel.errors import ScenarioError, UnreachableError
 from flowmodel.formats.csv.columns import CsvTable, Names, plain_ids
 from flowmodel.formats.csv.headings import BLANK, FAR_NODE, NEAR_NODE, Column
+from flowmodel.formats.csv.places import hosts_named
 from flowmodel.formats.csv.table import Frame, read_table, split_words
 from flowmodel.units import Size, Time
 from flowmodel.workload.plan import Plan
+from flowmodel.workload.waits import none_can_start
 
 SRC = Column("src", ("src", NEAR_NODE), required=True, held_as="categories")
 DST = Column("dst", ("dst", FAR_NODE), required=True, held_as="categories")
@@ -36,20 +38,6 @@ _COLUMNS = (
     Column("path", ("path", "route"), signs="path|route|via", held_as="bytes"),
     Column(BLANK, (BLANK,), takes_first=True),
 )
-
-
-def hosts_named(names: Names, plan: Plan, error: Callable[[int, str], ScenarioError]) -> IntArray:
-    """The endpoints that a column names, or gives by rank. ``error`` says where a faulty entry stands."""
-    nodes = plan.fabric.nodes
-    hosts = nodes.get_all(names.distinct)
-    for code in np.flatnonzero((hosts < 0) | (hosts >= nodes.n_endpoints)):
-        name = plain_ids([names.distinct[code]])[0]
-        is_rank = name.isdecimal() and len(name) < 19 and not 0 <= nodes.get(name) < nodes.n_endpoints
-        try:
-            hosts[code] = plan.host(int(name) if is_rank else name, "")
-        except ScenarioError as fault:
-            raise error(names.first(int(code)), fault.message) from None
-    return hosts[names.codes]
 
 
 class Words(NamedTuple):
@@ -111,8 +99,7 @@ class FlowList:
                 owner[at], "after", f"no flow has the id {words[at]!r}. Name a flow of this list."
             )
         if (awaited >= owner).any() and (cycle := _cycle(owner, awaited, len(self.ids))):
-            chain = " waits for ".join(repr(ids[row]) for row in [*cycle[:12], cycle[0]])
-            raise self.error(cycle[0], "after", f"{chain}, so none can start. Remove one 'after'.")
+            raise self.error(cycle[0], "after", none_can_start([ids[row] for row in cycle]))
         return awaited
 
     def _links(self, plan: Plan, src: IntArray, dst: IntArray) -> IntArray:

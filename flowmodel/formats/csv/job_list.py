@@ -1,13 +1,13 @@
 """A table of jobs: ``id,submit_s,gpus,model,tp,pp,steps``, and any other key of ``training``."""
 
-from graphlib import CycleError, TopologicalSorter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML, YAMLError
 
 from flowmodel.errors import ScenarioError, TooLargeError
+from flowmodel.formats.common.yaml_text import parse_yaml
 from flowmodel.formats.csv.columns import CsvTable, plain_ids
 from flowmodel.formats.csv.headings import Column
 from flowmodel.formats.csv.table import Frame, read_table
@@ -16,6 +16,7 @@ from flowmodel.spec import clear_errors, paths_relative_to
 from flowmodel.units import Time
 from flowmodel.workload.submission import MOST_JOBS, Submission, Submissions
 from flowmodel.workload.training.spec import TrainingKeys
+from flowmodel.workload.waits import circle_among, none_can_start
 
 OWN = (
     Column("id", ("id|jobid", "job|name|jobname")),
@@ -109,11 +110,9 @@ def _trainings(table: CsvTable, keys: list[str], item: type[TrainingKeys]) -> li
 
 def _value(table: CsvTable, row: int, key: str, cell: str) -> Any:
     """A cell as the key's value would be written in a scenario."""
-    try:
-        if len(cell) <= LONGEST_CELL and "*" not in cell:
-            return YAML(typ="safe", pure=True).load(cell)
-    except (YAMLError, ValueError, RecursionError):
-        pass
+    if len(cell) <= LONGEST_CELL:
+        with suppress(ScenarioError):
+            return parse_yaml(cell, table.path)[0]
     raise table.error(row, key, f"{cell!r} cannot be read. Write the value as in a scenario, on one line.")
 
 
@@ -123,10 +122,6 @@ def _dependencies(table: CsvTable, ids: list[str]) -> list[tuple[str, ...]]:
     for row, names in enumerate(after):
         if unknown := [name for name in names if name not in waits]:
             raise table.error(row, "after", f"there is no job {unknown[0]!r}. List ids, split at spaces.")
-    try:
-        TopologicalSorter(waits).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        message = f"{' waits for '.join(map(repr, cycle))}, so none can start. Remove one."
-        raise table.error(ids.index(cycle[0]), "after", message) from None
+    if circle := circle_among(waits):
+        raise table.error(ids.index(circle[0]), "after", none_can_start(circle))
     return after

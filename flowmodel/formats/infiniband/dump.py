@@ -137,12 +137,14 @@ class Dump:
             self._see(self._end(*match.group(1, 2, 3, 8)), self._end(*match.group(5, 6, 7, 9)), match[4])
 
     def _end(self, label: str, port: str, guid: str, description: str) -> End:
-        kind, number = _PORTS_KINDS[label.upper()], int(guid, 16)
-        # This layout gives an adapter's port GUIDs, which count up from port to port, and not its own.
-        key = (kind, number) if kind == SWITCH else (kind, number - int(port), description)
-        node = self.nodes.setdefault(key, Node(kind, number, description))
-        node.port_guids.add(number)
-        return node, int(port)
+        return self._end_at(_PORTS_KINDS[label.upper()], int(guid, 16), int(port), description)
+
+    def _end_at(self, kind: str, guid: int, port: int, description: str) -> End:
+        """For a layout that gives an adapter's port GUIDs, which count up from port to port, and not its own."""
+        key = (kind, guid) if kind == SWITCH else (kind, guid - port, description)
+        node = self.nodes.setdefault(key, Node(kind, guid, description))
+        node.port_guids.add(guid)
+        return node, port
 
     def _see(self, end: End, peer: End, rate: str) -> None:
         match = _RATE.search(rate)

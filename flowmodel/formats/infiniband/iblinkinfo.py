@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowmodel.formats.infiniband.dump import ADAPTER, ROUTER, SWITCH, Dump, End, Node
+from flowmodel.formats.infiniband.dump import ADAPTER, ROUTER, SWITCH, Dump, End
 from flowmodel.notes import Note
 from flowmodel.wording import count
 
@@ -68,7 +68,7 @@ class LinkInfo(Dump):
         elif self._heading:
             kind, own, description = self._heading
             port = _Port(int(lid), int(number), description)
-            end = self._end_at(kind, int(guid, 16) if guid else own, port)
+            end = self._end_at(kind, int(guid, 16) if guid else own, port.number, description)
             if far and self._ends.setdefault(port, end) != end:
                 raise self.fault(
                     f"two nodes called {description!r} have the LID {lid}, so their cables cannot be told apart. "
@@ -94,13 +94,6 @@ class LinkInfo(Dump):
                 )
         self._lines.append(_Line(port, peer, _rate(state), self._line))
 
-    def _end_at(self, kind: str, guid: int, port: _Port) -> End:
-        # An adapter's port GUIDs count up from port to port, and its own is not printed.
-        key = (kind, guid) if kind == SWITCH else (kind, guid - port.number, port.description)
-        node = self.nodes.setdefault(key, Node(kind, guid, port.description))
-        node.port_guids.add(guid)
-        return node, port.number
-
     def _finish(self) -> None:
         """All ports of a switch have one address, and each port of an adapter has its own."""
         numbers = defaultdict(set)
@@ -111,7 +104,7 @@ class LinkInfo(Dump):
         def end(port: _Port) -> End:
             if node := listed.get(key := (port.address, port.description)):
                 return self._ends.get(port, (node, port.number))
-            return self._end_at(SWITCH if len(numbers[key]) > 1 else ADAPTER, port.address, port)
+            return self._end_at(SWITCH if len(numbers[key]) > 1 else ADAPTER, *port)
 
         for port, peer, rate, line in self._lines:
             if peer:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
+from flowmodel.arrays import components
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
+from flowmodel.fabric.hostlist import matching
 from flowmodel.fabric.ports import nic_name, port_key, without_domain
 from flowmodel.formats.common.imported import numbered_fabric, with_aliases
 from flowmodel.formats.common.text import place
@@ -23,7 +23,6 @@ from flowmodel.formats.inventory.devices import (
     spellings,
     without_management,
 )
-from flowmodel.formats.slurm.hostlist import matching
 from flowmodel.notes import Note
 from flowmodel.units import format_rate
 from flowmodel.wording import count, listed, natural
@@ -203,8 +202,8 @@ def _reading(
 
 def _separate_networks(path: Path, fabric: Fabric) -> Iterator[Note]:
     links = np.flatnonzero(fabric.between_switches)
-    graph = csr_array((np.ones(links.size), (fabric.tail[links], fabric.head[links])), (fabric.n_nodes,) * 2)
-    _, first = np.unique(connected_components(graph)[1][fabric.n_endpoints :], return_index=True)
+    network = components(fabric.n_nodes, fabric.tail[links], fabric.head[links])
+    _, first = np.unique(network[fabric.n_endpoints :], return_index=True)
     if first.size > 1:
         yield Note(
             "separate-networks",

@@ -1,1 +1,1 @@
-"""Slurm's ``topology.conf``."""
+"""Slurm's topologies and accounting records."""

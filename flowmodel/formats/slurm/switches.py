@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowmodel.errors import Key, ScenarioError, check_choice, suggestion
+from flowmodel.fabric.hostlist import MOST_NAMES, expand
 from flowmodel.formats.common.text import place, read_text
 from flowmodel.formats.common.words import Cursor
 from flowmodel.formats.common.yaml_text import parse_yaml
-from flowmodel.formats.slurm.hostlist import MOST_NAMES, expand
 from flowmodel.notes import Note
 from flowmodel.wording import listed
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowmodel.errors import ScenarioError, under
 from flowmodel.fabric.graph import Fabric
+from flowmodel.fabric.hostlist import matching
 from flowmodel.fabric.servers.attach import attach_servers
 from flowmodel.fabric.servers.hosts import attach_hosts
 from flowmodel.fabric.servers.spec import Server
@@ -17,7 +18,6 @@ from flowmodel.fabric.topologies.sites import Sites, innermost
 from flowmodel.fabric.topology import Topology
 from flowmodel.formats.csv.server_map import as_trays, hosts_by_name, read_server_map
 from flowmodel.formats.fabric_file import FabricFile
-from flowmodel.formats.slurm.hostlist import matching
 from flowmodel.formats.slurm.topology import Cluster
 from flowmodel.mechanisms.link.pfc.headroom import CABLE_LENGTH, SIGNAL_SPEED
 from flowmodel.notes import Note

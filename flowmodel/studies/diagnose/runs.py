@@ -10,13 +10,13 @@ import numpy as np
 from flowmodel.arrays import IntArray
 from flowmodel.errors import ScenarioError, TooLargeError, check_choice
 from flowmodel.fabric.graph import Fabric
+from flowmodel.fabric.hostlist import expand
 from flowmodel.formats.common.text import read_text
 from flowmodel.formats.csv.flow_rows import SIZE
 from flowmodel.formats.csv.headings import Column
 from flowmodel.formats.csv.table import Frame, read_table
 from flowmodel.formats.logs.log import NCCL_TESTS, Measured, read_log
 from flowmodel.formats.logs.tables import find_tables
-from flowmodel.formats.slurm.hostlist import expand
 from flowmodel.notes import Note, Notes
 from flowmodel.units import Size, Time
 from flowmodel.workload.hosts import select_hosts

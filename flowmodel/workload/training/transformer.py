@@ -271,8 +271,3 @@ class Transformer(Spec):
         """One layer's operations for one token that attends to ``context`` others, forward."""
         rotary = self.latent.rotary if self.latent else 0
         return 2 * context * self.heads * (2 * self.head_width + rotary)
-
-    def forward_flops(self, context: float) -> float:
-        """The whole model's operations for one such token. Looking up its embedding takes none."""
-        multiplied = self.active_parameters - (not self.tied) * self.embedding_parameters
-        return 2 * multiplied + self.layers * self.attention_flops(context)

@@ -14,7 +14,7 @@ MOST_NAMES = 1_000_000
 LONGEST_NAME = 255
 _PIECE = re.compile(r"\[([^\[\]]*)\]|(,)|([^\[\],]+)|(.)")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
-_DASHED = re.compile(r"^(.{1,99}?)([0-9]{1,18})-\1([0-9]{1,18})$")
+_DASHED = re.compile(r"(.{1,99}?)([0-9]{1,18})\s*(?:-|\.\.)\s*\1?([0-9]{1,18})")
 Run = tuple[range, int]
 """Numbers, and the width to which they are padded with zeros."""
 
@@ -37,6 +37,15 @@ def expand(text: str, room: int = MOST_NAMES) -> list[str]:
     return ["".join(parts) for pattern in patterns for parts in itertools.product(*map(_spelled, pattern))]
 
 
+def bracketed(text: str) -> str:
+    """A range as people write it, in the form that ``expand`` reads. Any other text stays as it is.
+
+    >>> [bracketed(text) for text in ("h0-h7", "gpu08..11", "h3")]
+    ['h[0-7]', 'gpu[08-11]', 'h3']
+    """
+    return "{}[{}-{}]".format(*match.groups()) if (match := _DASHED.fullmatch(text)) else text
+
+
 def matching(patterns: Sequence[str], devices: Iterable[str], key: str) -> set[str]:
     """The devices that these choose: names, ranges such as ``gpu[01-16]`` or ``h0-h7``, and patterns with ``*``."""
     known, chosen = {device.lower(): device for device in devices}, set()
@@ -44,7 +53,7 @@ def matching(patterns: Sequence[str], devices: Iterable[str], key: str) -> set[s
         for pattern in (
             name
             for text in patterns
-            for name in ([text] if text.lower() in known else expand(_DASHED.sub(r"\1[\2-\3]", text)))
+            for name in ([text] if text.lower() in known else expand(bracketed(text)))
         ):
             names = [name for name in known if fnmatchcase(name, pattern.lower())] if "*" in pattern else []
             if not (found := [known[name] for name in (*names, pattern.lower()) if name in known]):
