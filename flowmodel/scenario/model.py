@@ -61,7 +61,7 @@ class Scenario(Spec):
     machine gives the same answer. More work gives larger samples. ``ode`` runs for over an hour only if this allows.
     A queue of jobs spends as much again on running neighbours together, in any engine."""
     tolerance: Literal["auto"] | float = "auto"
-    """How late the flow engine may be, as a fraction; 0 is exact. ``auto`` is exact while that is cheap."""
+    """How far the flow engine may move a time, as a fraction; 0 is exact. ``auto`` is exact while that is cheap."""
     fabric: Topology
     """The network."""
     server: Server | None = None

@@ -93,11 +93,36 @@ def test_local_repair_and_fresh_solves_agree(seed):
     assert_allclose(runs[0].timeline().finish, runs[1].timeline().finish, rtol=1e-9)
 
 
-def test_a_tolerance_is_late_by_about_as_much_and_says_so(run):
-    exact, rough = run(**UNEVEN, tolerance=0), run(**UNEVEN, tolerance=0.01)
-    assert 0 < rough.makespan_s / exact.makespan_s - 1 < 0.02
-    assert (exact.summary["tolerance"], rough.summary["tolerance"]) == (0, 0.01)
-    assert any("1.00% of the time" in text for text in rough.assumptions)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tolerance_moves_times_by_about_as_much(seed):
+    routing = ["ecmp", "spray"][seed % 2]
+    items = [{"kind": "all-to-all", "size": "54MB", "spread": 0.9, "start": f"{at}us"} for at in (0, 300)]
+    problem = problem_of(
+        fm.Scenario(fabric=UNEVEN["fabric"], routing=routing, workload=items[: 1 + seed // 2], seed=seed)
+    )
+    exact, rough = (engine.Simulation(problem.workload, problem.routes, MaxMin(), t) for t in (0, 0.005))
+    assert exact.run() and rough.run()
+    assert rough.clock["work"] < exact.clock["work"] / 2
+    exact, rough = exact.timeline(), rough.timeline()
+    error = np.abs(rough.finish / exact.finish - 1)
+    assert 0 < np.quantile(error, 0.95) < 0.005 and abs(rough.finish.max() / exact.finish.max() - 1) < 0.0075
+    assert_allclose(rough.link_bytes, exact.link_bytes)
+    assert rough.link_peak.max() <= exact.link_peak.max() * (1 + 1e-9)
+
+
+def test_a_run_says_what_tolerance_it_had(run):
+    rough = run(**UNEVEN, tolerance=0.01)
+    assert rough.summary["tolerance"] == 0.01
+    assert any("by about 1.00%" in text for text in rough.assumptions)
+
+
+def test_auto_gives_up_at_once_where_exactness_is_out_of_reach(monkeypatch):
+    problem = problem_of(fm.Scenario(**UNEVEN))
+    for name, value in {"EXACT_WORK": 10**6, "EXACT_WORK_PER_ENTRY": 0, "WORK_PER_CALL": 10**5}.items():
+        monkeypatch.setattr(engine, name, value)
+    simulation, exact_for = engine.Simulation(problem.workload, problem.routes, MaxMin(), None), []
+    simulation.run(lambda _: simulation.clock["tolerance"] or exact_for.append(simulation.clock["work"]))
+    assert simulation.clock["tolerance"] == 0.001 and max(exact_for) < 3 * 10**5
 
 
 def test_auto_is_exact_until_that_gets_dear(run, monkeypatch):

@@ -141,7 +141,7 @@ def times_of(workload: Workload, seconds: FloatArray) -> tuple[FloatArray, Float
     return schedule.tasks["start"].copy(), schedule.tasks["finish"].copy()
 
 
-@compiled
+@compiled(steps=lambda s: 4 * s.tasks.size + s.children.size)
 def _run_delays(s: Schedule, sources: int = SOURCES) -> None:
     while next_due(s) < np.inf:
         index = take_next(s)

@@ -10,7 +10,7 @@ from flowmodel.allocation.objective import Allocation, MaxMin, Objective
 from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.engines.flow import kernel
 from flowmodel.engines.flow.contest import solved_rates
-from flowmodel.engines.flow.state import new_state, resumed_state
+from flowmodel.engines.flow.state import SAME, column_peaks, new_state, resumed_state
 from flowmodel.engines.interface import Progress, Timeline
 from flowmodel.errors import SolverError
 from flowmodel.notes import Note
@@ -18,11 +18,13 @@ from flowmodel.problem.problem import Problem
 from flowmodel.routing.routes import Routes
 from flowmodel.workload.graph import Workload
 
-WORK_PER_CALL = 20_000_000
-"""Matrix entries visited between returns to Python: about a tenth of a second."""
+FIRST_WORK, WORK_PER_CALL = 500, 20_000_000
+"""Matrix entries visited between returns to Python. They grow from what a tiny run takes to a tenth of a second's."""
 AUTO_TOLERANCE = 0.001
 EXACT_WORK, EXACT_WORK_PER_ENTRY = 400_000_000, 100
 """``auto`` stays exact for this much work (a few seconds), plus this much per entry of the route matrix."""
+HOPELESS = 10
+"""``auto`` gives up at once if staying exact looks set to take so many times that work."""
 PILOT_TOLERANCE = 0.02
 
 
@@ -61,7 +63,8 @@ class Simulation:
         """Go on until the time ``until``, and return whether all is done."""
         exact_work = EXACT_WORK + EXACT_WORK_PER_ENTRY * max(self.routes.matrix.nnz, self._first.matrix.nnz)
         while True:
-            status = kernel.advance(self.state, float(until), int(self.clock["work"]) + WORK_PER_CALL)
+            work, solves = int(self.clock["work"]), self._count_solves()
+            status = kernel.advance(self.state, float(until), work + min(FIRST_WORK + work, WORK_PER_CALL))
             if status == kernel.DONE and self.clock["n_rows"]:
                 name, count = type(self.objective).__name__, self.clock["n_rows"]
                 raise SolverError(
@@ -72,10 +75,26 @@ class Simulation:
             if status == kernel.NEEDS_RATES and isinstance(self.objective, Allocation):
                 self._set_rates(self.objective)
                 exact_work *= self._solves <= self.objective.exact_solves
-            if self._auto and self.clock["work"] > exact_work:
-                self.clock["tolerance"] = AUTO_TOLERANCE
+            if self._auto and not self.clock["tolerance"]:
+                per_solve = (self.clock["work"] - work) / max(self._count_solves() - solves, 1)
+                if self.clock["work"] > exact_work or self._has_more_ends(
+                    HOPELESS * exact_work / max(per_solve, 1)
+                ):
+                    self.clock["tolerance"] = AUTO_TOLERANCE
             if progress:
                 progress(self.state.schedule.tally["n_done"][0] / self.workload.n_tasks)
+
+    def _count_solves(self) -> int:
+        return int(self.clock["solves"] + self.clock["repairs"])
+
+    def _has_more_ends(self, most: float) -> bool:
+        """Whether the rows that are sending would end at more than ``most`` different times, at their present rates."""
+        if self.clock["n_rows"] <= most or self.clock["external"] or self.clock["work"] < WORK_PER_CALL:
+            return False
+        rows = self.state.rows
+        sending = (rows["rate"] > 0) & (rows["left"] > 0)
+        ends = np.sort(rows["since"][sending] + rows["left"][sending] / rows["rate"][sending])
+        return bool(np.count_nonzero(ends[1:] > ends[:-1] * (1 + SAME)) > most)
 
     def left(self, now: float) -> FloatArray:
         """The payload that each row has still to send."""
@@ -106,7 +125,7 @@ class Simulation:
         sent, seconds = self._unsent[kept] - left, now - self._changed_at
         self._limiter[kept], self._hidden[kept], self._unsent[kept] = limiter, rows["hidden"], left
         self._changed_at = now
-        return sent, self.state.columns["peak"].copy(), seconds
+        return sent, column_peaks(self.state, self.routes), seconds
 
     def _add_to_links(
         self, sent: FloatArray, peak: FloatArray, seconds: float
@@ -126,8 +145,8 @@ class Simulation:
         link_bytes, link_peak = self._add_to_links(*last_period)
         note = Note(
             "rate-tolerance",
-            f"Rates were solved again only after {tolerance:.2%} of the time since the last arrival, which can "
-            "make times late by about as much. 'tolerance: 0' is exact.",
+            f"One solve of the rates served for many ends, which can move a time by about {tolerance:.2%}. "
+            "'tolerance: 0' is exact.",
             "tolerance",
         )
         return Timeline(
@@ -149,7 +168,7 @@ class Simulation:
         rates = solved_rates(objective, self.workload, self.routes, rows, left, self._log_prices)
         self.state.rows["level"][rows] = rates / self.routes.weight[rows]
         columns = self.state.columns
-        columns["peak"] = np.maximum(columns["peak"], rates @ self.routes.matrix[rows])
+        columns["peak"] = np.maximum(columns["peak"], (rates @ self.routes.matrix[rows])[columns["id"]])
         self.clock["has_rates"] = True
         self.clock["work"] += self.clock["n_entries"] * 10
         self._solves += 1
@@ -191,11 +210,12 @@ def steady_rates(
     """Each row's rate when all send at once and, under max-min, the column that limits it."""
     if isinstance(objective, Allocation):
         rows = np.arange(routes.n_rows)
-        return solved_rates(objective, workload, routes, rows, routes.size) if rows.size else np.empty(
-            0
+        return (
+            solved_rates(objective, workload, routes, rows, routes.size) if rows.size else np.empty(0)
         ), None
     state = new_state(replace(routes, size=np.ones(routes.n_rows)), None)
-    kernel.advance(state, 0.0, np.iinfo(np.int64).max)
+    while kernel.advance(state, 0.0, 2 * int(state.clock["work"][0]) + FIRST_WORK) == kernel.BUSY:
+        pass
     return state.rows["rate"].copy(), state.rows["by"].astype(int)
 
 
