@@ -11,7 +11,7 @@ import flowmodel as fm
 from flowmodel.formats.csv.headings import Column
 from flowmodel.formats.csv.server_map import read_server_map
 from flowmodel.formats.csv.size_file import read_sizes
-from flowmodel.formats.csv.table import Frame, read_table, split_words
+from flowmodel.formats.csv.table import Frame, read_table
 from flowmodel.scenario.pipeline import fabric_of
 from flowmodel.units import GBPS
 
@@ -230,14 +230,13 @@ def test_a_size_file_in_an_unread_unit_is_refused(write):
         read_sizes(write("sizes.txt", "packets cdf\n1 0\n2 1"))
 
 
-@pytest.mark.parametrize("held_as", ["strings", "bytes"])
 @pytest.mark.parametrize("seed", range(3))
-def test_words_are_split_as_python_splits_them(seed, held_as):
+def test_words_are_split_as_python_splits_them(seed):
     rng = random.Random(seed)
     cells = ["".join(rng.choices(["a", "01", " ", "\t", "NA"], k=rng.randrange(6))) for _ in range(200)]
     text = "n,words\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells))
-    table = read_table(Frame(text), [Column("n", ("n",), True), Column("words", ("words",), held_as=held_as)])
-    rows, words = split_words(table, "words")
+    table = read_table(Frame(text), [Column("n", ("n",), True), Column("words", ("words",))])
+    rows, words = table.words("words")
     assert [(row, words[at]) for at, row in enumerate(rows)] == [
         (row, word) for row, cell in enumerate(cells) for word in cell.split()
     ]

@@ -36,8 +36,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """The text of a file that may be gzipped, with every line ending in a bare line feed."""
-    text = decode(read_bytes(path))
+    """The text of a file that may be gzipped."""
+    return text_of(read_bytes(path), path)
+
+
+def text_of(data: bytes, path: Path) -> str:
+    """The text in a file's bytes, with every line ending in a bare line feed."""
+    text = decode(data)
     if text is None or "\0" in text:
         message = (
             "the file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text, a table as CSV."

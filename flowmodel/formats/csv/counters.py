@@ -25,9 +25,7 @@ MOST_LINES_NAMED = 200
 _AMOUNT = "(?:ok)?(?:octets|bytes)?(?:total)?"
 _COLUMNS = (
     Column("time", ("time|timestamp|datetime|date|t|ts|",), required=True, quantity=Time),
-    Column(
-        "switch", ("(?:switch|device|node|host|system|sys)(?:name)?",), required=True, held_as="categories"
-    ),
+    Column("switch", ("(?:switch|device|node|host|system|sys)(?:name)?",), required=True),
     Column("port", (ANY_PORT,), required=True),
     Column(
         "tx_bytes",
@@ -162,4 +160,6 @@ def _left_out(table: CsvTable, code: str, rows: IntArray, why: str) -> None:
     if rows.size:
         lines = ", ".join(str(table.line(row)) for row in np.sort(rows)[:MOST_LINES_NAMED])
         more = f" and {rows.size - MOST_LINES_NAMED:,} more" * (rows.size > MOST_LINES_NAMED)
-        table.warnings.append(Note(code, f"{table.path}, line{'s' * (rows.size > 1)} {lines}{more}: {why}."))
+        table.warnings.append(
+            Note(code, f"{table.path}, {table.counts_in}{'s' * (rows.size > 1)} {lines}{more}: {why}.")
+        )

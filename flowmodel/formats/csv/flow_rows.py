@@ -15,27 +15,27 @@ from flowmodel.errors import ScenarioError, UnreachableError
 from flowmodel.formats.csv.columns import CsvTable, Names, plain_ids
 from flowmodel.formats.csv.headings import BLANK, FAR_NODE, NEAR_NODE, Column
 from flowmodel.formats.csv.places import hosts_named
-from flowmodel.formats.csv.table import Frame, read_table, split_words
+from flowmodel.formats.csv.table import Frame, read_table
 from flowmodel.units import Size, Time
 from flowmodel.workload.plan import Plan
 from flowmodel.workload.waits import none_can_start
 
-SRC = Column("src", ("src", NEAR_NODE), required=True, held_as="categories")
-DST = Column("dst", ("dst", FAR_NODE), required=True, held_as="categories")
+SRC = Column("src", ("src", NEAR_NODE), required=True)
+DST = Column("dst", ("dst", FAR_NODE), required=True)
 SIZE = "(?:flow|message|msg|transfer|data|total)?(?:size|volume|payload|bytes)|n(?:um)?bytes|data|"
 _START = "(?:flow)?(?:start|begin|arrival|release)(?:time|at)?|tstart"
 _COLUMNS = (
     SRC,
     DST,
     Column("bytes", (SIZE,), required=True, quantity=Size),
-    Column("id", ("id", "flow(?:id|name|number|no)?", "name"), held_as="numbers"),
+    Column("id", ("id", "flow(?:id|name|number|no)?", "name")),
     Column("start", (_START, "time|timestamp|t"), quantity=Time, signs="start|begin|arriv|time|offset|delay"),
     Column(
         "after",
         ("after", "depends(?:on)?|deps|dependenc(?:y|ies)|waitsfor|predecessors?"),
         signs="^dep|wait|trigg|prereq|parent",
     ),
-    Column("path", ("path", "route"), signs="path|route|via", held_as="bytes"),
+    Column("path", ("path", "route"), signs="path|route|via"),
     Column(BLANK, (BLANK,), takes_first=True),
 )
 
@@ -160,7 +160,7 @@ def _cycle(waiter: IntArray, awaited: IntArray, count: int) -> list[int]:
 def read_flow_list(source: Path | Frame, plan: Plan) -> FlowList:
     """The flows in a table with the columns ``src,dst,bytes`` and perhaps ``id,start_ns,after,path``."""
     table = read_table(source, _COLUMNS)
-    after = Words(*split_words(table, "after"))
+    after = Words(*table.words("after"))
     flows = FlowList(
         ids=table.ids("id" if "id" in table.columns or not after.words else BLANK),
         src=table.names("src"),
@@ -168,7 +168,7 @@ def read_flow_list(source: Path | Frame, plan: Plan) -> FlowList:
         size=table.numbers("bytes", positive=True),
         start=table.numbers("start", 0.0),
         after=after,
-        path=Words(*split_words(table, "path")),
+        path=Words(*table.words("path")),
         error=table.error,
     )
     pass_on_notes(table, plan)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 from flowmodel.errors import ScenarioError
 from flowmodel.units import Quantity
@@ -37,8 +38,6 @@ class Column:
     """While the column is missing, a heading with this in it is refused, since it may be meant for it."""
     takes_first: bool = False
     """Whether it takes the first of several headings that fit, which are otherwise refused."""
-    held_as: Literal["strings", "categories", "bytes", "numbers"] = "strings"
-    """The quickest form: categories for a few names that repeat, bytes for lists of them, and numbers for ids."""
 
 
 class Heading(NamedTuple):
@@ -47,6 +46,7 @@ class Heading(NamedTuple):
     unit: str | None = None
 
 
+@lru_cache(1024)
 def _stem(text: str, quantity: type[Quantity] | None = None) -> tuple[str, str | None]:
     """The heading's words run together, and the unit that it ends in.
 

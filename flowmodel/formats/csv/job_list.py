@@ -60,7 +60,7 @@ def read_job_list(source: Path | Frame, item: type[TrainingKeys]) -> Submissions
         Submission(
             *(ids[row], float(submit[row]), int(gpus[row]), trainings[row], int(steps[row]) or None),
             *(float(duration[row]) or None, float(limit[row]) or None, after[row]),
-            place=f"{table.path}, line {table.line(row)}",
+            place=f"{table.path}, {table.where(row)}",
         )
         for row in range(len(table))
     ]
@@ -79,7 +79,7 @@ def _ids(table: CsvTable) -> list[str]:
     ids, first = list(map(str, table.ids("id").tolist())), dict[str, int]()
     for row, name in enumerate(ids):
         if first.setdefault(name, row) != row:
-            message = f"{name!r} is also the id on line {table.line(first[name])}. Give each job its own."
+            message = f"{name!r} is also the id on {table.where(first[name])}. Give each job its own."
             raise table.error(row, "id", message)
     return ids
 

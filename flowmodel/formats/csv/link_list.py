@@ -208,7 +208,7 @@ def _agreed(
     if (differs := np.abs(agreed[first[given]] - values[given]) > 1e-9 * values[given]).any():
         row = given[differs.argmax()]
         raise table.error(
-            row, column, f"line {table.line(first[row])} gives this cable another value. Make them agree."
+            row, column, f"{table.where(first[row])} gives this cable another value. Make them agree."
         )
     return agreed
 

@@ -55,7 +55,7 @@ class RackList:
                 raise self._table.error(row, "device", unknown(name))
             if self._racks[earlier := rows.setdefault(device, row)] != self._racks[row]:
                 message = (
-                    f"{name!r} is in {self._racks[row]!r}, but line {self._table.line(earlier)} puts it in "
+                    f"{name!r} is in {self._racks[row]!r}, but {self._table.where(earlier)} puts it in "
                     f"{self._racks[earlier]!r}. Give it one rack."
                 )
                 raise self._table.error(row, "device", message)
@@ -65,7 +65,7 @@ def _position(table: CsvTable, column: str, racks: Names, first: IntArray) -> Fl
     metres = table.numbers(column)
     for row in np.flatnonzero(metres != metres[first[racks.codes]])[:1]:
         message = (
-            f"line {table.line(first[racks.codes[row]])} gives {racks[row]!r} another place. Make them agree."
+            f"{table.where(first[racks.codes[row]])} gives {racks[row]!r} another place. Make them agree."
         )
         raise table.error(row, column, message)
     return metres[first]

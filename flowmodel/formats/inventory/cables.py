@@ -15,7 +15,6 @@ from flowmodel.fabric.hostlist import matching
 from flowmodel.fabric.ports import nic_name, port_key, without_domain
 from flowmodel.formats.common.imported import numbered_fabric, with_aliases
 from flowmodel.formats.common.text import place
-from flowmodel.formats.csv.columns import CsvTable
 from flowmodel.formats.inventory.devices import (
     End,
     Listing,
@@ -35,13 +34,6 @@ class Choices(NamedTuple):
     delay: float
     endpoints: Sequence[str] | None
     exclude: Sequence[str]
-
-
-def row_lines(table: CsvTable) -> list[int]:
-    """The line on which each row begins. A comment in a cell may run over several."""
-    breaks = table.as_text().map(lambda cell: cell.count("\n")).sum(axis=1).to_numpy()
-    lines = table.rows.index.to_numpy() + breaks.cumsum() - breaks
-    return list((lines - lines[0] + table.line(0) - breaks[0]).tolist())
 
 
 def fabric_of_listings(

@@ -13,7 +13,7 @@ from flowmodel.formats.common.words import Cursor
 from flowmodel.formats.csv.columns import plain_ids
 from flowmodel.formats.csv.headings import ANY_PORT, FAR_NODE, FAR_PORT, NEAR_NODE, NEAR_PORT, Column
 from flowmodel.formats.csv.table import read_table
-from flowmodel.formats.inventory.cables import Choices, fabric_of_listings, row_lines
+from flowmodel.formats.inventory.cables import Choices, fabric_of_listings
 from flowmodel.formats.inventory.devices import End, Listing
 from flowmodel.notes import Note
 from flowmodel.units import Rate
@@ -77,7 +77,7 @@ def _from_csv(path: Path) -> list[Listing]:
     near = map(End, plain_ids(table.text("device")), plain_ids(table.text("port")))
     far = map(End, *(plain_ids(table.text(column, False)) for column in ("neighbor", "neighbor_port")))
     speeds = table.numbers("speed", 0.0, positive=True).tolist()
-    return list(map(Listing, near, far, row_lines(table), speeds))
+    return list(map(Listing, near, far(table), speeds))
 
 
 def _header(line: str) -> list[tuple[str, int]]:

@@ -11,7 +11,7 @@ from flowmodel.formats.common.text import place
 from flowmodel.formats.csv.columns import CsvTable, plain_ids
 from flowmodel.formats.csv.headings import Column
 from flowmodel.formats.csv.table import read_table
-from flowmodel.formats.inventory.cables import Choices, fabric_of_listings, row_lines
+from flowmodel.formats.inventory.cables import Choices, fabric_of_listings
 from flowmodel.formats.inventory.devices import End, Listing
 from flowmodel.notes import Note
 from flowmodel.units import Rate
@@ -54,7 +54,7 @@ def read_netbox(path: Path, choices: Choices) -> Fabric:
     )
     kinds = [table.text(column, False) for column in ("side_a_type", "side_b_type", "Type")]
     speeds = table.numbers("speed", 0.0, positive=True).tolist()
-    for row, line in enumerate(row_lines(table)):
+    for row, line in enumerate(map(table.line, range(len(table)))):
         if states[row] != wanted:
             left_out[f"with the status {states[row]}"] += 1
         elif any(_NO_DATA.search(cells[row]) for cells in (*kinds, *ports)):

@@ -95,7 +95,7 @@ def _listed(source: Path | Frame, fabric: Fabric) -> tuple[list[MeasuredRun], No
             )
         except ScenarioError as error:
             raise table.error(row, column, error.message) from None
-        place = f"{table.path}, line {table.line(row)}"
+        place = f"{table.path}, {table.where(row)}"
         runs.append(
             MeasuredRun(place, Benchmark(kind, float(sizes[row]), (ranks,), drained), float(times[row]))
         )
