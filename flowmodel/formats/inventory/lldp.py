@@ -77,7 +77,7 @@ def _from_csv(path: Path) -> list[Listing]:
     near = map(End, plain_ids(table.text("device")), plain_ids(table.text("port")))
     far = map(End, *(plain_ids(table.text(column, False)) for column in ("neighbor", "neighbor_port")))
     speeds = table.numbers("speed", 0.0, positive=True).tolist()
-    return list(map(Listing, near, far(table), speeds))
+    return list(map(Listing, near, far, map(table.line, range(len(table))), speeds))
 
 
 def _header(line: str) -> list[tuple[str, int]]:
