@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,16 +87,17 @@ class Cabling:
     def fabric(self, layout: Any = None, assumptions: Sequence[Note] = ()) -> Fabric:
         codes, sizes = zip(*self._blocks, strict=True)
         nodes = Nodes(np.repeat(codes, sizes), tuple(self._node_tiers))
-        a, b, *figures = zip(*self._cables, strict=True)
+        a, b, *_ = zip(*self._cables, strict=True)
         counts = np.array([2 * ends.size for ends in a])
         tail, head = np.empty((2, counts.sum()), np.result_type(*{ends.dtype for ends in (*a, *b)}))
-        for first, cables in zip(offsets(counts), self._cables, strict=False):
-            out, back = (
-                ends[first : first + 2 * cables.a.size].reshape(*cables.a.shape, 2) for ends in (tail, head)
-            )
+        speed, delay, tier = np.zeros(tail.size), np.zeros(tail.size), np.zeros(tail.size, int)
+        for (first, stop), cables in zip(pairwise(offsets(counts)), self._cables, strict=True):
+            out, back = (ends[first:stop].reshape(*cables.a.shape, 2) for ends in (tail, head))
             out[..., 0] = back[..., 1] = cables.a
             out[..., 1] = back[..., 0] = cables.b
-        speed, delay, tier = (np.repeat(figure, counts) for figure in figures)
+            for figures, figure in ((speed, cables.speed), (delay, cables.delay), (tier, cables.tier)):
+                if figure:  # zeros that are never written take no memory
+                    figures[first:stop] = figure
         tiers = tuple(self._cable_tiers)
         return Fabric(
             nodes, tail, head, speed, delay, tier, tiers, layout=layout, assumptions=tuple(assumptions)

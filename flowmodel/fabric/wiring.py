@@ -48,3 +48,8 @@ class Wiring:
             if not (reached := head[level[tail] == height]).size:
                 return level
             level[reached] = height = height + 1
+
+    @cached_property
+    def slope(self) -> IntArray:
+        """1 for a link that leads up a level, -1 for one that leads down, and otherwise 0. Each takes one byte."""
+        return (self.level[self.head] - self.level[self.tail]).astype(np.int8)

@@ -72,7 +72,9 @@ def trial_run(
 
 def _shapes(workload: Workload, routed: Routed) -> Shapes:
     """A row for each queue pair of a flow, and one for all the streams of a folded task."""
-    paths = routed.paths
+    paths, task = routed.paths, routed.task
+    if workload.is_flow[task].all() and (task[1:] >= task[:-1]).all():
+        return Shapes(task, routed.parts, paths)
     order = np.argsort(routed.task, kind="stable")
     ordered = routed.task[order]
     opens_row = workload.is_flow[ordered]
@@ -81,8 +83,7 @@ def _shapes(workload: Workload, routed: Routed) -> Shapes:
     first = np.flatnonzero(opens_row)
     task, parts = ordered[first], routed.parts[order[first]]
     if workload.is_flow[task].all():
-        in_order = (order[1:] > order[:-1]).all()
-        matrix, delay = paths.matrix if in_order else paths.matrix[order], paths.delay[order]
+        matrix, delay = paths.matrix[order], paths.delay[order]
     else:
         row = np.empty(order.size, int)
         row[order] = np.cumsum(opens_row) - 1
@@ -108,16 +109,17 @@ def _rows(fabric: Fabric, workload: Workload, shapes: Shapes) -> Routes:
     message = workload.message[task] / parts
     wire = workload.by_transport(task, lambda transport: transport.wire_bytes(message))
     on_wire = np.divide(wire, message, out=np.ones(task.size), where=message > 0)
-    on_wire = on_wire.repeat(np.diff(matrix.indptr))
+    with_headers = matrix if (on_wire == 1).all() else _scaled(matrix, on_wire)
     column = np.arange(fabric.n_links) if paths.column is None else paths.column
     ways = workload.by_transport(task, lambda transport: 1 + (transport.ack is not None))
     if fabric.n_links > fabric.network.n_links:
         on_scale_up = matrix.indices >= column[fabric.network.n_links]
-        on_wire[on_scale_up] = 1  # these links have their overhead in their rate, and their own ACKs
+        # These links have their overhead in their rate, and their own ACKs.
+        np.copyto(with_headers.data, matrix.data, where=on_scale_up)
         is_real = workload.by_transport(task, lambda transport: transport.kind != "ideal") > 0
         ways[is_real & np.logical_and.reduceat(on_scale_up, matrix.indptr[:-1])] = 2
     routes = Routes(
-        matrix=csr_array((matrix.data * on_wire, matrix.indices, matrix.indptr), matrix.shape),
+        matrix=with_headers,
         capacity=np.bincount(column, fabric.capacity, matrix.shape[1]),
         column=column,
         resources=(),
@@ -131,6 +133,13 @@ def _rows(fabric: Fabric, workload: Workload, shapes: Shapes) -> Routes:
         warnings=paths.warnings,
     )
     return with_host_limits(routes, matrix, message, workload, fabric)
+
+
+def _scaled(matrix: csr_array, factor: FloatArray) -> csr_array:
+    """The matrix with each row multiplied by its factor."""
+    data = factor.repeat(np.diff(matrix.indptr))
+    data *= matrix.data
+    return csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _summed(streams: csr_array, row: IntArray, share: FloatArray, tree: IntArray, n_rows: int) -> csr_array:

@@ -29,13 +29,13 @@ def shares_of_all_tasks(run: Run) -> dict[str, float]:
 
 
 def _spent_on(run: Run, tasks: IntArray) -> tuple[dict[str, float], int]:
-    moves = np.diff(run.row_starts)[tasks] > 0
+    moves = run.moves[tasks]
     transfers, delays = tasks[moves], tasks[~moves]
-    latency, spent = run.latency(transfers), run.finish - run.start
-    columns, draining = run.limiters(transfers), spent[transfers] - latency - run.queueing[transfers]
+    latency, spent = run.latency(transfers), run.finish[tasks] - run.start[tasks]
+    columns, draining = run.limiters(transfers), spent[moves] - latency - run.queueing[transfers]
     by_kind = np.bincount(run.column_kind[columns], draining, len(run.kinds))
     causes = {
-        COMPUTE: spent[delays[run.workload.operation[delays] >= 0]].sum(),
+        COMPUTE: spent[~moves][run.workload.operation[delays] >= 0].sum(),
         LATENCY: latency.sum(),
         QUEUES: run.queueing[transfers].sum(),
     }
@@ -57,7 +57,7 @@ def path_by_cause(run: Run) -> dict[str, tuple[FloatArray, FloatArray]]:
     """For each cause of ``time_by_cause``, when its stretches of the critical path began and ended."""
     path, causes = run.critical_path, np.array([*run.kinds, COMPUTE, LATENCY, WAITING, QUEUES])
     compute, latency, waiting, queues = len(run.kinds) + np.arange(4)
-    start, finish, moves = run.start[path], run.finish[path], np.diff(run.row_starts)[path] > 0
+    start, finish, moves = run.start[path], run.finish[path], run.moves[path]
     drained = finish - run.latency(path) * moves
     limit = np.where(run.workload.operation[path] < 0, waiting, compute)
     limit[moves] = run.column_kind[run.limiters(path[moves])]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import FloatArray, IntArray, largest_of_each, offsets, spans
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, largest_of_each, offsets, spans
 from flowmodel.engines.interface import Timeline
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import HasNotes
@@ -52,7 +52,12 @@ class Run:
     @cached_property
     def transfers(self) -> IntArray:
         """The tasks that move data."""
-        return np.flatnonzero(np.diff(self.row_starts))
+        return np.flatnonzero(self.moves)
+
+    @cached_property
+    def moves(self) -> BoolArray:
+        """Whether each task is one of those."""
+        return self.row_starts[1:] > self.row_starts[:-1]
 
     @cached_property
     def row_starts(self) -> IntArray:
@@ -65,12 +70,13 @@ class Run:
     def utilization(self) -> FloatArray:
         """Each link's bytes over what it could carry in the makespan; 0 for a failed link."""
         possible = self.fabric.capacity * self.makespan
-        return np.divide(self.timeline.link_bytes, possible, out=np.zeros(possible.size), where=possible > 0)
+        return np.divide(self.timeline.link_bytes, possible, out=possible, where=possible > 0)
 
     @cached_property
     def peak_utilization(self) -> FloatArray:
         """Each link's use when it was busiest. An engine's window can outlast a run, whose mean then stands."""
-        return np.maximum(self.timeline.link_peak, self.utilization).clip(max=1)
+        peak = np.maximum(self.timeline.link_peak, self.utilization)
+        return np.minimum(peak, 1, out=peak)
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -150,10 +156,12 @@ class Run:
         Where the engine does not say, it is the busiest on the way. Of several queue pairs, the one whose
         column is busiest is taken.
         """
-        rows, routes = self.rows(tasks), self.routes
-        column = routes.busiest(rows)
-        if self.timeline.limiter is not None:
-            column = np.where(self.timeline.limiter[rows] < 0, column, self.timeline.limiter[rows])
+        rows, routes, limiter = self.rows(tasks), self.routes, self.timeline.limiter
+        column = np.full(rows.size, -1) if limiter is None else limiter[rows].astype(int)
+        if (unsaid := column < 0).any():
+            column[unsaid] = routes.busiest(rows[unsaid])
+        if rows.size == tasks.size:
+            return column
         return column[largest_of_each(routes.busy[column], offsets(np.diff(self.row_starts)[tasks]))]
 
     @cached_property

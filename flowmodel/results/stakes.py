@@ -28,7 +28,9 @@ def stakes(run: Run, times: Iterable[TimeRange] = ()) -> dict[str, float]:
         is_full = bool((totals.paused_s > 0).any() or (totals.drops > 0).any())
         is_controlled = is_full or bool((totals.marks > 0).any())
         queues = share(QUEUES) if run.timeline.queue_cost else bandwidth * is_controlled
-    fullest = run.peak_utilization[fabric.between_switches].max(initial=0) if run.transfers.size else 1.0
+    fullest = (
+        run.peak_utilization.max(initial=0, where=fabric.between_switches) if run.transfers.size else 1.0
+    )
     return {
         "compute": share(COMPUTE),
         "software": max([share(LATENCY), *map(abs, software)]),

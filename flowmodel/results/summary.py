@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
+from flowmodel.arrays import runs
 from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.results.answer import Summary
 from flowmodel.results.demands import DemandFigures
@@ -113,11 +114,13 @@ def _percentiles(times: np.ndarray) -> dict[str, float]:
 
 def _tiers(run: Run) -> dict[str, TierUse]:
     fabric, n = run.fabric, len(run.fabric.tiers)
+    first, _ = runs(fabric.tier)  # a tier's links mostly come together
     carried, capacity = (
-        np.bincount(fabric.tier, values, n) for values in (run.timeline.link_bytes, fabric.capacity)
+        np.bincount(fabric.tier[first], np.add.reduceat(values, first), n)
+        for values in (run.timeline.link_bytes, fabric.capacity)
     )
     peak = np.zeros(n)
-    np.maximum.at(peak, fabric.tier, run.peak_utilization)
+    np.maximum.at(peak, fabric.tier[first], np.maximum.reduceat(run.peak_utilization, first))
     return {
         name: {
             "bytes": float(carried[tier]),

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from flowmodel.arrays import FloatArray, IntArray, spans
-from flowmodel.fabric.levels import levels
 from flowmodel.results.jobs import job_of_tasks
 from flowmodel.results.run import Run
 from flowmodel.routing.policies.d_mod_k import DModK
@@ -87,23 +86,22 @@ class _Hashing:
 
     def __init__(self, run: Run, policy: Policy) -> None:
         self.run, self.policy, self.routes, network = run, policy, run.routes, run.fabric.network
-        level = levels(network)
-        tail, head = level[network.tail], level[network.head]
-        node = np.where(head < tail, network.head, network.tail)
-        column = run.routes.column[: network.n_links]
-        usable = network.alive & (run.routes.links_per_column[column] == 1)
+        slope, column = network.wiring.slope, run.routes.column[: network.n_links]
+        node = np.where(slope < 0, network.head, network.tail)
+        usable = network.alive & (run.routes.links_per_column == 1)[column]
         if isinstance(policy, Ecmp) and policy.polarised:
             # Above the leaves a switch has no choice left, so only the links in use share a tier's streams.
-            above = np.minimum(tail, head) >= 2
+            above = network.level[node] >= 2
             node, usable = node * ~above, usable & ~(above & (run.routes.busy[column] == 0))
-        peers = (node * 2 + (head < tail)) * len(network.tiers) + network.tier
-        count = np.bincount(peers, usable)
-        links = np.flatnonzero(usable & (count[peers] > 1))
-        self.links, self.column, self.width = links, column[links], count[peers[links]]
-        self.group = (np.cumsum(count > 1) - 1)[peers[links]]
-        """Links of one group leave one switch upward or sideways, or come down to one."""
+        peers = (node * 2 + (slope < 0)) * len(network.tiers) + network.tier
+        count = np.bincount(peers[usable], minlength=2 * len(network.tiers) * network.n_nodes)
+        links, groups = np.flatnonzero(usable & (count > 1)[peers]), np.flatnonzero(count > 1)
+        self.links, self.column, self.width = links, column[links], count[groups]
+        count[groups] = np.arange(groups.size)
+        self.group = count[peers[links]]
+        """Links of one group leave one switch upward or sideways, or come down to one. It has ``width`` of them."""
         self.at_endpoint = ~network.between_switches[links]
-        self.is_plain = isinstance(policy, Ecmp | Flowlet) and bool((tail != head)[links].all())
+        self.is_plain = isinstance(policy, Ecmp | Flowlet) and bool(slope[links].all())
         self.is_free = np.ones(run.workload.n_tasks, bool)
         self.is_free[run.workload.pinned.task] = False
 
@@ -141,7 +139,7 @@ class _Hashing:
             for each in (sign * paths.data, paths.data)
         )
         share = np.divide(moved, used, out=np.zeros(used.size), where=used > 0)
-        return np.minimum(share[fabric.tier[self.links]] / (1 - 1 / self.width), 1)
+        return np.minimum(share[fabric.tier[self.links]] / (1 - 1 / self.width[self.group]), 1)
 
     def factors(self, wave: IntArray, slowest: int) -> FloatArray:
         """The quantiles of a wave's time over other hashes, as multiples of its time under these."""
@@ -150,7 +148,7 @@ class _Hashing:
         moving, ports = self.moving, 1.0
         if self.at_endpoint.any() and (workload.streams.via[workload.streams.task == task] >= 0).any():
             # NCCL opens a queue pair on every port of a NIC, so no hash chooses among those.
-            moving, ports = moving * ~self.at_endpoint, self.width[self.at_endpoint].max()
+            moving, ports = moving * ~self.at_endpoint, self.width[self.group[self.at_endpoint]].max()
         tasks = routes.task[rows]
         message = np.maximum(workload.message[tasks] / self.policy.queue_pairs, 1)
         growth = workload.by_transport(tasks, lambda transport: transport.wire_bytes(message)) / message
@@ -172,16 +170,27 @@ class _Hashing:
         total, squares, own = (
             np.bincount(self.group, each) for each in (hashed, squares[self.column], own[self.column])
         )
-        at = np.flatnonzero((own[self.group] > 0) & (moving > 0))
+        figures = routes.capacity[self.column], moving, (1 - moving) * hashed, load[self.column] - hashed
+        count = self._alike(figures)
+        at = np.flatnonzero((count > 0) & (own > 0)[self.group] & (moving > 0))
         if not at.size:
             return np.ones(2)
-        group, column, moving, chance = self.group[at], self.column[at], moving[at], 1 / self.width[at]
-        unit, capacity = squares[group] / total[group], routes.capacity[column]
-        kept, thrown = (1 - moving) * hashed[at] / unit, moving * chance * total[group] / unit
+        group, (capacity, moving, kept, fixed) = self.group[at], (each[at] for each in figures)
+        unit, chance = squares[group] / total[group], 1 / self.width[group]
+        kept, thrown = kept / unit, moving * chance * total[group] / unit
         variance = kept * moving + thrown * (1 - chance)
-        fixed = (load[column] - hashed[at]) / capacity
-        links = Links(kept + thrown, variance, unit / capacity, fixed, own[group] / total[group])
-        return np.maximum(fullest(links), seconds.max()) / now
+        links = Links(kept + thrown, variance, unit / capacity, fixed / capacity, own[group] / total[group])
+        return np.maximum(fullest(links, count[at]), seconds.max()) / now
+
+    def _alike(self, figures: tuple[FloatArray, ...]) -> IntArray:
+        """How many links each stands for. A group's first stands for all that have the same figures."""
+        place, first = np.arange(self.group.size), np.full(self.width.size, self.group.size)
+        np.minimum.at(first, self.group, place)
+        first, is_alike = first[self.group], np.ones(place.size, bool)
+        for each in figures:
+            if each.min() < each.max():
+                is_alike &= each == each[first]
+        return np.bincount(np.where(is_alike, first, place), minlength=place.size)
 
     def _beside(self, row: int) -> tuple[IntArray, FloatArray]:
         """The rows that may meet this one, and the part of each that is sent meanwhile.
@@ -200,22 +209,32 @@ class _Hashing:
         return rows, np.ones(rows.size)
 
     def _loads(self, rows: IntArray, weights: tuple[FloatArray, ...]) -> list[FloatArray]:
-        """What these rows put on each column, under each set of weights."""
+        """What these rows put on each column, under each set of weights. Those are often the same."""
         matrix = self.routes.matrix
         lengths = np.diff(matrix.indptr)[rows]
         entries = slice(None) if rows.size == self.routes.n_rows else spans(matrix.indptr[rows], lengths)
         columns, shares = matrix.indices[entries], matrix.data[entries]
-        return [np.bincount(columns, shares * each.repeat(lengths), matrix.shape[1]) for each in weights]
+        first, *others = weights
+
+        def load(each: FloatArray) -> FloatArray:
+            return np.bincount(columns, shares * each.repeat(lengths), matrix.shape[1])
+
+        whole = load(first)
+        return [whole, *(whole if (each == first).all() else load(each) for each in others)]
 
 
-def fullest(links: Links) -> FloatArray:
-    """``QUANTILES`` of the seconds that the fullest link needs, of those that carry a stream of the wave."""
+def fullest(links: Links, copies: IntArray | None = None) -> FloatArray:
+    """``QUANTILES`` of the seconds that the fullest link needs, of those that carry a stream of the wave.
+
+    Each link stands for so many ``copies``, or else for one.
+    """
     from scipy.special import betainc
 
     mean, variance, seconds, fixed, own = links
     longest = seconds.max()
     steps = np.rint([8 * np.sqrt(mean), 100 * np.log(longest / seconds), 4 * fixed / longest, 8 * own])
-    _, first, count = np.unique(np.array([2.0**32, 2.0**20, 2.0**4, 1.0]) @ steps, True, return_counts=True)
+    _, first, like = np.unique(np.array([2.0**32, 2.0**20, 2.0**4, 1.0]) @ steps, True, True)
+    count = np.bincount(like, copies)
     danger = fixed[first] + seconds[first] * (mean[first] + 3 * np.sqrt(variance[first]) + 1)
     order = np.argsort(-danger, kind="stable")[:MOST_CLASSES]
     mean, variance, seconds, fixed, own = (each[first[order], None] for each in links)

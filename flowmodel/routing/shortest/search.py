@@ -5,6 +5,7 @@ stream to a home, and only a few homes' distances are held at a time.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -113,6 +114,13 @@ class Search:
         in_order = np.array_equal(self.lumped.colour[fabric.n_endpoints :], np.arange(grid.n_routers))
         return grid if in_order and fabric.alive[fabric.between_switches].all() else None
 
+    @cached_property
+    def _turn(self) -> IntArray:
+        """For each endpoint, its home's place in the order of the endpoints, in which siblings come together."""
+        last = np.zeros(self.home.max() + 1, int)
+        np.maximum.at(last, self.home, np.arange(self.home.size))
+        return np.argsort(np.argsort(last)).astype(np.min_scalar_type(last.size))[self.home]
+
     def trees(self, receivers: IntArray, ordered: bool = False) -> Iterator[tuple[int, Trees]]:
         """The trees of ``receivers``, a few at a time, each with the place of its first.
 
@@ -128,7 +136,7 @@ class Search:
             some = receivers[first : first + step]
             trees = Trees(some, distance, order, np.zeros(some.size, np.int64))
             if self.grid is None or ordered:
-                _search(self.lumped, self.access, trees)
+                _search(self.lumped, self.access, trees, ordered)
             else:
                 routers = self.access.colour[some]
                 _add_up(self.grid.hops_along_axes(routers), np.array(self.grid.dims), distance)
@@ -151,7 +159,7 @@ class Search:
         ordered: bool = False,
     ) -> tuple[csr_array, FloatArray]:
         """A row of at most ``longest`` entries for every stream, and its delay."""
-        starts, order = group(self.home[demand.dst], 0)
+        starts, order = group(self._turn[demand.dst], 0)
         starts, n, room = np.unique(starts), order.size, ENTRIES_PER_CALL + longest
         length, delay, space = np.empty(n, np.int64), np.empty(n), (np.empty(room, np.int64), np.empty(room))
         pieces, total = [], 0
@@ -194,12 +202,22 @@ def require_entries(count: float) -> None:
 
 
 @compiled(
-    steps=lambda graph, _, trees: trees.receiver.size * (graph.head.size + graph.starts.size), _nrt=False
+    steps=lambda graph, _, trees, __: trees.receiver.size * (graph.head.size + graph.starts.size), _nrt=False
 )
-def _search(graph: Lumped, access: Ports, trees: Trees) -> None:
-    starts, head = graph.starts, graph.head
+def _search(graph: Lumped, access: Ports, trees: Trees, ordered: bool) -> None:
+    """Dead ends of one parent, such as the leaves of a pod, are *siblings*. All else is equally far from them."""
+    starts, head, leaf, parent = graph.starts, graph.head, -1, -1
     for tree in range(trees.receiver.size):
         dst, distance, queue = trees.receiver[tree], trees.distance[tree], trees.order[tree]
+        last_leaf, last_parent, port = leaf, parent, access.starts[dst]
+        leaf = access.colour[port] if access.starts[dst + 1] == port + 1 else -1
+        parent = head[starts[leaf]] if leaf >= 0 and starts[leaf + 1] == starts[leaf] + 1 else -1
+        if parent == last_parent >= 0 and not ordered:
+            sibling = trees.distance[tree - 1]
+            for colour in range(distance.size):
+                distance[colour] = sibling[colour]
+            distance[last_leaf], distance[leaf] = 3, 1
+            continue
         for colour in range(distance.size):
             distance[colour] = FAR
         count = 0

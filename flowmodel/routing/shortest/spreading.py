@@ -16,6 +16,8 @@ from flowmodel.routing.shortest.lumping import Lumped, lump
 from flowmodel.routing.shortest.search import FAR, Batch, Filler, Ports, Search, Trees
 from flowmodel.routing.shortest.weights import Weights, capacity_per_endpoint, capacity_weights, even_weights
 
+FETCHED_STREAMS = 128
+
 
 class Crowd(NamedTuple):
     """Homes that all send to one another. One endpoint speaks for each."""
@@ -176,6 +178,15 @@ def _last_hop(access: Ports, dst: int, colour: int, weights: Weights, share: Flo
         share[place] /= total
 
 
+@compiled(_nrt=False, forceinline=True)
+def _fetch_senders(graph: Lumped, access: Ports, batch: Batch, first: int) -> None:
+    """Bring the next few senders' ports into the cache. In a loop this short, the waits for memory overlap."""
+    for stream in range(first, min(first + FETCHED_STREAMS, batch.src.size)):
+        port = access.starts[batch.src[stream]]
+        batch.length[stream] = graph.column[access.link[port]] + access.head[port] + access.colour[port]
+        batch.delay[stream] = access.delay[port]
+
+
 def _spread_steps(graph: Lumped, *others: Any) -> int:
     return int(others[-2].src.size * (graph.head.size + 4))
 
@@ -189,6 +200,8 @@ def _spread_streams(
     for stream in range(first, batch.src.size):
         if used > batch.budget:
             return stream
+        if stream % FETCHED_STREAMS == 0:
+            _fetch_senders(graph, access, batch, stream)
         src, dst, tree, begun = batch.src[stream], batch.dst[stream], batch.tree[stream], used
         distance, weight = trees.distance[tree], weights.edge[tree if weights.reach.size else 0]
         hops = _first_hop(access, src, dst, distance, weights, tree, share)
@@ -221,7 +234,10 @@ def _spread_streams(
                         used += 1
                         delay = max(delay, late[colour] + access.delay[port])
                 continue
-            if listed[colour] != trees.receiver[tree]:
+            is_lone = (
+                graph.starts[colour + 1] == base + 1
+            )  # its one edge needs no list, which spares the cache
+            if not is_lone and listed[colour] != trees.receiver[tree]:
                 listed[colour], n_closer[colour], total[colour] = trees.receiver[tree], 0, 0.0
                 # A dead end is closer only if the receiver is there.
                 stop = graph.starts[colour + 1] if distance[colour] == 2 else graph.dead_ends[colour]
@@ -230,9 +246,9 @@ def _spread_streams(
                         closer[base + n_closer[colour]] = edge
                         n_closer[colour] += 1
                         total[colour] += weight[edge]
-            for place in range(base, base + n_closer[colour]):
-                edge = closer[place]
-                to, part = graph.head[edge], arrived * weight[edge] / total[colour]
+            for place in range(base, base + (1 if is_lone else n_closer[colour])):
+                edge = place if is_lone else closer[place]
+                to, part = graph.head[edge], arrived if is_lone else arrived * weight[edge] / total[colour]
                 if part == 0:  # the far corner of a very large grid, where the share underflows
                     continue
                 batch.columns[used], batch.shares[used] = graph.edge_column[edge], part
