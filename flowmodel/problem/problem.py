@@ -91,7 +91,7 @@ class Problem:
     @cached_property
     def loads(self) -> Routes:
         """The same rows without the mechanisms that ``ode`` and ``packet`` follow for themselves."""
-        routes = under_background(self._matrix, self.workload, self.fabric)
+        routes = under_background(self._matrix, self.workload)
         return with_repeats(routes, self.workload, np.ones(self.workload.n_tasks, bool))
 
     @cached_property
@@ -116,13 +116,13 @@ class Problem:
 
         1. Paths, headers and the hosts' limits make the matrix.
         2. A window limits a row by its round trip on the idle fabric, and credits limit a long cable.
-        3. Background load takes its part of the links.
+        3. Background load takes its part of the links and of the hosts' limits.
         4. Loss adds bytes and waits, by the rates that are possible so far.
         5. Tasks that use another's paths copy its row, and latency that a longer drain hides is marked.
         """
         fabric, workload, policy = self.fabric, self.workload, self.policy
         routes = with_credits(with_windows(routes, workload, fabric, steady), workload, fabric, self.switches)
-        routes = under_background(routes, workload, fabric)
+        routes = under_background(routes, workload)
         rates = partial(self.pilot.rates, workload, steady=steady)
         routes = with_loss(routes, fabric, workload, policy, self.seed, rates)
         return with_overlap(with_repeats(routes, workload, selected), workload, fabric).sped_up(
@@ -144,7 +144,12 @@ class Problem:
         """The streams of the ``selected`` tasks."""
         workload = listed(self.workload, self.fabric, selected)
         routed = self.paths(workload, np.ones(workload.n_tasks, bool), lump=self.lumps, loop_free=True)
-        return stream_table(self.fabric, workload, self.policy, routed, dict(self.faster), self.lumps)
+        return self.table_of(workload, routed, self.lumps)
+
+    def table_of(self, workload: Workload, routed: Routed, lump: bool) -> StreamTable:
+        """The table of some streams that have been routed, with what the background leaves of the hosts' limits."""
+        loaded = self.loads if self.workload.background.any() else None
+        return stream_table(self.fabric, workload, self.policy, routed, dict(self.faster), lump, loaded)
 
     @cached_property
     def crosses_network(self) -> BoolArray:
@@ -174,11 +179,11 @@ class Problem:
         try:
             known: dict[str, Any] = {}
             if hop_by_hop:
-                known["streams"] = later.list_streams(unfinished)
-                known["loss_waits"] = self.loss_waits
                 known["_matrix"] = build_routes(
                     later.fabric, self.workload, self.policy, self.workload.background
                 )
+                known["streams"] = later.knowing(**known).list_streams(unfinished)
+                known["loss_waits"] = self.loss_waits
             else:
                 known["routes"] = later.route(unfinished | self.workload.background)
         except UnreachableError as error:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from flowmodel.arrays import BoolArray, FloatArray, IntArray, occurrence, offsets
 from flowmodel.fabric.graph import Fabric
 from flowmodel.mechanisms.host.steady import with_host_limits
+from flowmodel.mechanisms.link.background import less_background
 from flowmodel.mechanisms.link.voq.order import cell_links, granted_hops
 from flowmodel.notes import Note
 from flowmodel.routing.hops import Hops, next_hops
@@ -99,8 +100,12 @@ def stream_table(
     routed: Routed,
     faster: Mapping[str, float],
     lump: bool,
+    loaded: Routes | None,
 ) -> StreamTable:
-    """The table of streams that have been routed one by one, over a workload that lists them."""
+    """The table of streams that have been routed one by one, over a workload that lists them.
+
+    ``loaded`` has the background load, if there is one.
+    """
     order = np.argsort(routed.task, kind="stable")
     task, src, dst, share, key, via = (
         getattr(routed, name)[order] for name in ("task", "src", "dst", "share", "key", "via")
@@ -129,9 +134,8 @@ def stream_table(
     message, zeros = size / workload.rounds[task], np.zeros(task.size)
     links = Routes(paths, fabric.capacity, np.arange(fabric.n_links), (), task, size, weight, zeros, zeros)
     posted = np.minimum(message, workload.message[task] / routed.parts[order])
-    hosts = with_host_limits(links, paths, np.where(posted > 0, posted, message), workload, fabric).sped_up(
-        faster
-    )
+    hosts = with_host_limits(links, paths, np.where(posted > 0, posted, message), workload, fabric)
+    hosts = less_background(hosts, loaded).sped_up(faster)
     voq, lead = None, np.zeros(task.size)
     if policy.schedules:
         data, voq = granted_hops(fabric, paths, src, workload.tc[task], node)

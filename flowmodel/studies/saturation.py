@@ -91,7 +91,7 @@ def saturate(problem: Problem, selected: BoolArray) -> Saturation:
     fabric, policy = problem.fabric, _InProportion(inner=problem.policy, kind=problem.policy.kind)
     routes = build_routes(fabric, problem.workload, policy, selected)
     if (selected & ~problem.workload.background).any():
-        routes = under_background(routes, problem.workload, fabric)
+        routes = under_background(routes, problem.workload)
     per_column = routes.size @ routes.matrix
     if not per_column.any():
         raise ScenarioError(

@@ -184,3 +184,42 @@ def test_infiniband_counts_words(cli, write, tmp_path):
 def test_bad_counters(write, rows, message):
     with pytest.raises(fm.ScenarioError, match=message):
         fm.traffic(fm.Scenario(fabric=DUMP), write("c.csv", HEADER + rows))
+
+
+SLOW_HOSTS = {
+    "fabric": {"kind": "rail", "servers": 2},
+    "server": {"kind": "dgx-h100", "pcie": {"gen": 4}},
+    "transport": "infiniband",
+}
+
+
+@pytest.mark.parametrize(("gbps", "fits"), [(150, True), (300, False)])
+def test_every_study_holds_demands_to_the_hosts_pcie(gbps, fits):
+    scenario = demands((0, 8, gbps), **SLOW_HOSTS)
+    result, growth = fm.run(scenario), fm.throughput(scenario, singles=0)["growth"]
+    found = result.summary["demands"]
+    assert 200 < growth * gbps < 252  # 16 lanes of 16 Gb/s, less the overheads
+    assert (found["fits"], found["growth"], found["overloaded_links"]) == (fits, approx(growth), 0)
+    assert fits or "they overload the host's PCIe links" in result.answer()
+    plan = fm.grow(scenario.with_values({"growth.demand": 1.1})).summary["demand"]
+    assert (plan["met"], plan["growth_after"], plan["limit"]) == (
+        fits,
+        approx(growth),
+        "the host's PCIe links",
+    )
+
+
+@pytest.mark.parametrize("engine", ["flow", "ode", "packet"])
+def test_a_transfer_gets_what_demands_leave_of_pcie(engine):
+    background = demands((0, 8, 150), **SLOW_HOSTS)
+    left = 150e9 / 8 * (fm.run(background).summary["demands"]["growth"] - 1)
+    flow = fm.Flows(flows=[{"src": 0, "dst": 8, "size": "20MB"}])
+    both = background.with_values({"workload": [*background.workload, flow], "engine": engine})
+    assert fm.run(both).makespan_s == approx(20e6 / left, rel=0.05)
+    with pytest.raises(fm.ScenarioError, match=r"asks for 1\d\d% of the host's PCIe links"):
+        fm.run(both.with_values({"workload.0.scale": 2}))
+
+
+def test_explain_refuses_a_factor_for_demands_alone():
+    with pytest.raises(fm.ScenarioError, match=r"factor: demands alone .* growth\.demand"):
+        fm.explain(demands(("leaf0", "leaf1", 600)), factor=4)

@@ -9,7 +9,9 @@ from flowmodel.cli.progress import working
 def command(
     file: File,
     settings: Settings = None,
-    factor: Annotated[float, option("X", "How many times as fast an upgraded cable is.")] = 2.0,
+    factor: Annotated[
+        float | None, option("X", "How many times as fast an upgraded cable is; 2 by default.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say where the time goes, which job slows which, and what is worth upgrading."""

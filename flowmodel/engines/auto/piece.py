@@ -12,7 +12,7 @@ from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.engines.auto.neighbours import DEPTH, LEFT_OUT, Choice, Neighbours
 from flowmodel.engines.auto.risk import Overlaps
 from flowmodel.problem.problem import Problem
-from flowmodel.problem.streams import StreamTable, stream_table
+from flowmodel.problem.streams import StreamTable
 from flowmodel.workload.graph import Workload
 
 LEAST_ROUNDS = 4
@@ -64,7 +64,7 @@ def cut(neighbours: Neighbours, choice: Choice, scale: float) -> Piece:
     idle = (since - start[tasks]) * scale, (base.timeline.finish[tasks] - until) * scale
     workload = _padded(shortened, tasks, *idle)
 
-    table = stream_table(problem.fabric, workload, problem.policy, routed, dict(problem.faster), True)
+    table = problem.table_of(workload, routed, lump=True)
     share, nearest = _shares(neighbours, table, choice, choice.depth[streams], scale)
     period, least = np.zeros((2, workload.n_tasks))
     unhindered = np.maximum(expected[tasks] - waiting, waiting + base.unshared[tasks] * part)

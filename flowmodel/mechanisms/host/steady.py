@@ -79,7 +79,8 @@ def with_host_limits(
             np.maximum.at(busiest, limit.pool, nic_bytes / line_rate)
             seconds = (routes.size @ use).reshape(-1, busiest.size).max(axis=0) / limit.capacity
             routes = _named(routes, limit.name, limit.key, seconds, busiest, line_rate)
-    rows, line_rate = np.flatnonzero(on_host & crosses), fabric.network.line_rate.max()
+    is_connection = ~workload.background[routes.task]  # a demand stands for many
+    rows, line_rate = np.flatnonzero(on_host & crosses & is_connection), fabric.network.line_rate.max()
     own = csr_array((np.ones(rows.size), (rows, np.arange(rows.size))), (routes.n_rows, rows.size))
     per_core = servers.spec.host.tcp_per_core * routes.weight[rows]
     name, size = "host's one core per TCP connection", routes.size[rows]

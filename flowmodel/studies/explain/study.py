@@ -22,7 +22,7 @@ from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import on_engine, problem_of, result_of, run_of, solve
 from flowmodel.studies.explain.changes import sped_up, used_parts, without_latency
 from flowmodel.studies.explain.controls import other_controls
-from flowmodel.studies.explain.demands import DemandExplanation, explain_demands
+from flowmodel.studies.explain.demands import ADVICE, DemandExplanation, explain_demands
 from flowmodel.studies.explain.jobs import job_slowdowns
 from flowmodel.studies.explain.measure import MAKESPAN, Measure, gains, measures
 from flowmodel.studies.explain.prices import priced
@@ -32,20 +32,25 @@ from flowmodel.studies.variants import screening
 
 UNLIMITED = 1e4
 """So many times as fast stands for no limit at all."""
-LARGEST_FACTOR = 1000
+DEFAULT_FACTOR, LARGEST_FACTOR = 2.0, 1000
 
 
 @caching()
 def explain(
-    scenario: Scenario, *, factor: float = 2.0, progress: Progress | None = None
+    scenario: Scenario, *, factor: float | None = None, progress: Progress | None = None
 ) -> Explanation | DemandExplanation:
-    """Where a run's time goes, which job slows which, and what is worth making ``factor`` times as fast."""
-    if not 1 < factor <= LARGEST_FACTOR:
+    """Where a run's time goes, which job slows which, and what is worth making twice, or ``factor`` times, as fast."""
+    if factor is not None and not 1 < factor <= LARGEST_FACTOR:
         raise ScenarioError(
             f"{factor!r} will not do. Give a number above 1 and up to {LARGEST_FACTOR}, such as 2.", "factor"
         )
     if problem_of(scenario).workload.is_only_demands:
+        if factor is not None:
+            raise ScenarioError(
+                f"demands alone have no time that an upgrade would shorten. Leave it out. {ADVICE}", "factor"
+            )
         return explain_demands(scenario, progress)
+    factor = factor or DEFAULT_FACTOR
     tick, summary, run = progress or no_progress, result_of(scenario).summary, run_of(scenario)
     tick(0.1)
     jobs = job_slowdowns(scenario)

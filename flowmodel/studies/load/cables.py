@@ -82,15 +82,29 @@ def with_demand_met(scenario: Scenario) -> tuple[Scenario, DemandPlan | None]:
     search = _Search(scenario, scenario.growth, scenario.growth.demand, ungrown, workload)
     with scenario.locating():
         now = search.trial(())
+        in_hosts = saturate(problem_of(scenario), workload.background).resources
+        host = max(in_hosts, key=in_hosts.__getitem__, default=None)
+        ceiling = 1 / in_hosts[host] if host and in_hosts[host] else np.inf
+        if ceiling < search.factor * FULL:
+            most, why_not = min(now.growth, ceiling), f"the {host} would be full, which no cable relieves."
+            return search.with_steps(()), DemandPlan(
+                factor=search.factor,
+                met=False,
+                growth_before=most,
+                growth_after=most,
+                limit=f"the {host}",
+                why_not=why_not,
+                add=[],
+            )
         plans = [now] if now.fits else list(search.plans(now))
     met = plans[-1].fits
     best = plans[-1] if met else max(plans, key=lambda plan: plan.growth)
     return search.with_steps(best.steps if met else ()), DemandPlan(
         factor=search.factor,
         met=met,
-        growth_before=now.growth,
-        growth_after=best.growth,
-        limit=best.limit,
+        growth_before=min(now.growth, ceiling),
+        growth_after=min(best.growth, ceiling),
+        limit=best.limit if best.growth <= ceiling else f"the {host}",
         why_not=None if met else _why_not(best),
         add=[step.to_data() for step in best.steps if met],
     )
@@ -103,10 +117,10 @@ def demand_lines(plan: DemandPlan) -> list[str]:
             f"No cables were found that carry {wanted}. The nearest plan carries {after}: {plan['why_not']}"
         ]
     if not plan["add"]:
-        return [f"{wanted} fit already. They can grow to {after}, when {plan['limit']} is full."]
+        return [f"{wanted} fit already. They can grow to {after}, until they fill {plan['limit']}."]
     return [
         f"With these, {wanted} fit. Routed again, they can grow to {after}, against {plan['growth_before']:.3g} now.",
-        f"The fullest link is then {plan['limit']}.",
+        f"The limit is then {plan['limit']}.",
     ]
 
 

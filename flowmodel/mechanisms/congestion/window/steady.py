@@ -23,7 +23,8 @@ def with_windows(routes: Routes, workload: Workload, fabric: Fabric, steady: boo
     round_trip = 2 * routes.delay + per_byte * workload.by_transport(routes.task, _packet_and_ack)
     line_rate, size = routes.lone_rate, routes.size / np.maximum(workload.steps[routes.task], 1)
     waits = np.ceil(size / window) - 1
-    rows = np.flatnonzero((per_byte > 0) & (window < line_rate * round_trip) & (steady | (waits > 0)))
+    is_connection = (per_byte > 0) & ~workload.background[routes.task]  # a demand stands for many
+    rows = np.flatnonzero(is_connection & (window < line_rate * round_trip) & (steady | (waits > 0)))
     rate = window[rows] / round_trip[rows]
     if not steady:
         size, waits = size[rows], waits[rows]
