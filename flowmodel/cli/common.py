@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.notes import Noted, Notes, noted, notes_in
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ Settings = Annotated[
     list[str] | None, option("KEY=VALUE", "Set a key over the file, such as fabric.k=8. Repeatable.", "--set")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Format = Annotated[str | None, option("NAME", "The tables of --out as csv, the default, or as parquet.")]
 Report = Annotated[Path | None, option("FILE.html", "Write a self-contained HTML page.", "--report")]
 
 
@@ -62,17 +64,25 @@ def reporter(path: Path | None, scenario: Scenario, **options: Any) -> Callable[
     return write
 
 
-def check_out(folder: Path | None, scenario: Scenario, outputs: Collection[str]) -> None:
-    """Refuse a bad ``--out`` before any work is done."""
+def writer(
+    folder: Path | None, format: str | None, outputs: Collection[str], inputs: Collection[Path]
+) -> Callable[[Any], None]:
+    """Refuse a bad ``--out`` or ``--format`` now, and give the function that writes the files of an answer."""
     from flowmodel.results.files import check_targets
+    from flowmodel.results.table_files import FORMATS, output_paths
 
-    check_targets([folder / name for name in outputs] if folder else [], scenario.files())
+    chosen = "csv" if format is None else format
+    check_choice(chosen, FORMATS, "--format")
+    if folder is None:
+        if format is not None:
+            raise ScenarioError("only the tables of --out have a format. Add --out DIR.", "--format")
+        return lambda found: None
+    check_targets(output_paths(folder, outputs, chosen), inputs)
+    return lambda found: found.write(folder, chosen)
 
 
-def finish(found: Any, as_json: bool, out: Path | None = None) -> None:
-    """Write a study's files, if they are asked for, and print its answer."""
-    if out:
-        found.write(out)
+def finish(found: Any, as_json: bool) -> None:
+    """Print a study's answer."""
     show(found.summary, found.answer(), as_json)
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from flowmodel.jobs.replay import Replay
 from flowmodel.notes import Note, judged, noted, notes_in
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Summary
-from flowmodel.results.files import write_files
 from flowmodel.results.ranges.figures import range_figures, range_key
 from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.result import Result
@@ -33,7 +31,6 @@ from flowmodel.workload.plan import Draft
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLES = ("jobs", "usage", "links")
 JOBS_SHOWN = 10
 _LOST_TO = {
     "nics": "the NICs and the latency, which any fabric would cost",
@@ -42,16 +39,15 @@ _LOST_TO = {
 }
 
 
-def queue_files(folder: Path) -> list[Path]:
-    """The files that ``JobsResult.write`` makes."""
-    return [folder / "summary.json", *(folder / f"{name}.csv" for name in TABLES)]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class JobsResult(Result):
     """The outcome of a queue of jobs. ``links`` covers the whole period, and single transfers are not listed."""
 
     _replay: Replay = field(repr=False)
+    outputs: ClassVar = {
+        "summary.json": "summary",
+        **{f"{name}.csv": name for name in ("jobs", "usage", "links")},
+    }
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
@@ -68,11 +64,6 @@ class JobsResult(Result):
 
         table = pd.DataFrame(self._replay.usage)
         return table.assign(utilization=table["used_gpus"] / self._replay.pool.size)
-
-    def write(self, folder: str | Path) -> None:
-        write_files(
-            {path: getattr(self, path.stem) for path in queue_files(Path(folder))}, self.scenario.files()
-        )
 
     def answer(self) -> str:
         return queue_text(self.summary)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from flowmodel.notes import Note, Noted
 from flowmodel.results.files import write_files
+from flowmodel.results.table_files import output_paths
 from flowmodel.results.text import assumed_lines, labelled, paragraphs, shortened
 
 MOST_NOTES = 30
@@ -74,10 +75,19 @@ class Answer(Shown, Generic[_Data]):
     outputs: ClassVar[dict[str, str]]
     """The files of ``--out``, each with the attribute that it holds."""
 
-    def write(self, folder: str | Path) -> None:
-        """Write the summary and the tables, as ``--out`` does."""
-        contents = {Path(folder, name): getattr(self, held) for name, held in self.outputs.items()}
-        write_files(contents, self.scenario.files())
+    def write(self, folder: str | Path, format: str = "csv") -> None:
+        """Write the summary and the tables, as ``--out`` does. Their ``format`` is ``csv`` or ``parquet``."""
+        outputs = self._written()
+        paths = zip(output_paths(folder, outputs, format), outputs.values(), strict=True)
+        write_files({path: getattr(self, held) for path, held in paths}, self._read())
+
+    def _written(self) -> dict[str, str]:
+        """Those of ``outputs`` that this answer has."""
+        return self.outputs
+
+    def _read(self) -> list[Path]:
+        """The files that it was made from, which no output may replace."""
+        return self.scenario.files()
 
 
 def notes_html(summary: Noted) -> str:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from flowmodel.notes import Noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Answer, Shown, as_text, notes_html
-from flowmodel.results.files import write_files
 from flowmodel.results.run import Run
 from flowmodel.results.summary import RunSummary
 from flowmodel.results.summary_text import run_text
@@ -20,8 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from scipy.sparse import csr_array
 
-TABLES = ("flows", "links", "operations")
-SERIES = ("queues", "rates")
+SERIES = {"queues.csv": "queues", "rates.csv": "rates"}
+"""The further outputs of a run that followed queues."""
 ROWS_SHOWN = 8
 
 
@@ -37,17 +35,16 @@ def _routes() -> ModuleType:
     return routes
 
 
-def output_files(folder: Path, with_series: bool) -> list[Path]:
-    """The files that ``Result.write`` makes."""
-    return [folder / "summary.json", *(folder / f"{name}.csv" for name in TABLES + SERIES * with_series)]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Answer[RunSummary]):
     """The outcome of one run. Tables are made when first asked for."""
 
     _run: Run = field(repr=False)
     _problem: Problem = field(repr=False)
+    outputs: ClassVar = {
+        "summary.json": "summary",
+        **{f"{name}.csv": name for name in ("flows", "links", "operations")},
+    }
 
     @property
     def makespan_s(self) -> float:
@@ -98,10 +95,8 @@ class Result(Answer[RunSummary]):
         """The nodes from the sender to the receiver, for a row of ``flows`` that takes one path."""
         return _routes().node_path(self._run.fabric, self.flows, self._shares, transfer)
 
-    def write(self, folder: str | Path) -> None:
-        """Write ``summary.json`` and the tables, as ``--out`` does."""
-        paths = output_files(Path(folder), self._run.timeline.traces is not None)
-        write_files({path: getattr(self, path.stem) for path in paths}, self.scenario.files())
+    def _written(self) -> dict[str, str]:
+        return self.outputs | (SERIES if self._run.timeline.traces is not None else {})
 
     def answer(self) -> str:
         return run_text(self.summary)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,14 +22,15 @@ PLAIN_DECIMALS = 1e-4, 1e10
 """Between these, Arrow and Python both write a number without an exponent."""
 
 
-def in_format(name: str, format: str) -> str:
-    """The name of an output file when tables are written in this format.
+def output_paths(folder: str | Path, names: Iterable[str], format: str = "csv") -> list[Path]:
+    """Where the files of an output go when its tables, which are named as CSV, are written in this format.
 
-    >>> in_format("flows.csv", "parquet"), in_format("summary.json", "parquet")
-    ('flows.parquet', 'summary.json')
+    >>> [path.name for path in output_paths("out", ["summary.json", "flows.csv"], "parquet")]
+    ['summary.json', 'flows.parquet']
     """
     check_choice(format, FORMATS, "format")
-    return f"{name.removesuffix('csv')}{format}" if name.endswith(".csv") else name
+    paths = (Path(folder, name) for name in names)
+    return [path.with_suffix(f".{format}") if path.suffix == ".csv" else path for path in paths]
 
 
 def write_parquet(table: pd.DataFrame, path: Path) -> None:

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import flowmodel as fm
@@ -196,3 +197,36 @@ def test_keys_and_values_nested_too_deeply_are_refused(do):
         for call in (scenario.with_values, lambda over: fm.sweep(scenario, over, workers=0)):
             with pytest.raises(fm.ScenarioError, match="levels of nesting|unknown key 'zip'"):
                 call(values)
+
+
+def assert_same_table(parquet, csv):
+    """The Parquet file has the values that the CSV file spells out."""
+    typed = pd.read_parquet(parquet)
+    assert typed.to_csv(index=False, lineterminator="\n") == Path(csv).read_text(), parquet
+
+
+@pytest.mark.parametrize(
+    "command", ["run --engine ode", "cost", "grow", "pfc", "failures --samples 2", "crosscheck"]
+)
+def test_parquet_holds_the_same_tables(do, command):
+    assert do(f"{command} --out csv").code == do(f"{command} --out out --format parquet").code == 0
+    assert {name.replace(".csv", ".parquet") for name in files("csv")} == set(files())
+    for table in Path("csv").glob("*.csv"):
+        assert_same_table(f"out/{table.stem}.parquet", table)
+
+
+def test_one_format_takes_the_place_of_the_other(do):
+    assert (
+        do("run --engine flow --out out").code == do("run --engine flow --out out --format parquet").code == 0
+    )
+    assert set(files()) == {"summary.json", "flows.parquet", "links.parquet", "operations.parquet"}
+    assert do("sizes --max 16B --out sizes.csv").code == do("sizes --max 16B --out sizes.parquet").code == 0
+    assert_same_table("sizes.parquet", "sizes.csv")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [("--format parquet", "Add --out DIR"), ("--out out --format xlsx", "csv, parquet")]
+)
+def test_a_format_that_cannot_be_followed_is_refused(do, words, message):
+    refused = do(f"run {words}")
+    assert refused.code == 2 and message in refused.err and not Path("out").exists()

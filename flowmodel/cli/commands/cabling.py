@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowmodel.cli.common import AsJson, File, Settings, finish, option, read_scenario
+from flowmodel.cli.common import AsJson, File, Format, Settings, finish, option, read_scenario, writer
 
 
 def command(
@@ -15,9 +15,14 @@ def command(
     ],
     settings: Settings = None,
     out: Annotated[Path | None, option("DIR", "Write cabling.json and faults.csv.")] = None,
+    format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare a fabric with its cable plan: missing, crossed, slow and extra cables."""
-    from flowmodel.studies.cabling.check import check_cabling
+    from flowmodel.studies.cabling.check import CablingCheck, check_cabling
 
-    finish(check_cabling(read_scenario(file, settings), plan), as_json, out)
+    scenario = read_scenario(file, settings)
+    write = writer(out, format, CablingCheck.outputs, [plan, *scenario.files()])
+    found = check_cabling(scenario, plan)
+    write(found)
+    finish(found, as_json)

@@ -6,13 +6,14 @@ from typing import Annotated
 from flowmodel.cli.common import (
     AsJson,
     File,
+    Format,
     Report,
     Settings,
-    check_out,
     finish,
     option,
     read_scenario,
     reporter,
+    writer,
 )
 from flowmodel.cli.progress import working
 
@@ -24,6 +25,7 @@ def command(
         int | None, option("N", "Check only a piece of a run of more packets; 2000000 by default.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "Write crosscheck.json and completion.csv.")] = None,
+    format: Format = None,
     report: Report = None,
     as_json: AsJson = False,
 ) -> None:
@@ -31,9 +33,10 @@ def command(
     from flowmodel.studies.crosscheck.compare import PACKETS, Crosscheck, crosscheck
 
     scenario = read_scenario(file, settings)
-    check_out(out, scenario, Crosscheck.outputs)
+    write = writer(out, format, Crosscheck.outputs, scenario.files())
     write_report = reporter(report, scenario, packets=packets)
     with working("Comparing") as progress:
         found = crosscheck(scenario, packets=PACKETS if packets is None else packets, progress=progress)
-    finish(found, as_json, out)
+    write(found)
+    finish(found, as_json)
     write_report(found)

@@ -1,9 +1,9 @@
 """``flowmodel failures``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from flowmodel.cli.common import AsJson, File, Settings, finish, option, read_scenario
+from flowmodel.cli.common import AsJson, File, Format, Settings, finish, option, read_scenario, writer
 from flowmodel.cli.progress import working
 
 
@@ -22,17 +22,17 @@ def command(
     ] = None,
     singles: Annotated[int | None, option("N", "Fail the N busiest cables and switches in turn.")] = None,
     out: Annotated[Path | None, option("DIR", "Write failures.json and samples.csv.")] = None,
+    format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """What random failures cost, the worst single cable and switch, and whether to drain a slow link."""
-    from flowmodel.results.files import check_targets, write_files
+    from flowmodel.studies.failures.result import FailureStudy
     from flowmodel.studies.failures.study import failures
 
     scenario = read_scenario(file, settings)
-    targets = [out / "failures.json", out / "samples.csv"] if out else []
-    check_targets(targets, scenario.files())
+    write = writer(out, format, FailureStudy.outputs, scenario.files())
     with working("Failing parts") as progress:
-        study: Any = failures(
+        study = failures(
             scenario,
             samples=samples,
             cables=cables,
@@ -41,6 +41,5 @@ def command(
             singles=singles,
             progress=progress,
         )
-    if targets:
-        write_files({targets[0]: study, targets[1]: study.samples}, scenario.files())
+    write(study)
     finish(study, as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowmodel.cli.common import AsJson, File, Settings, check_out, finish, option, read_scenario
+from flowmodel.cli.common import AsJson, File, Format, Settings, finish, option, read_scenario, writer
 from flowmodel.cli.progress import working
 
 
@@ -35,13 +35,14 @@ def command(
         typer.Option(help="Integrate the whole run for pause trees; by default, as the engine would."),
     ] = None,
     out: Annotated[Path | None, option("DIR", "Write pfc.json and ports.csv.")] = None,
+    format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Size PFC headroom, and look for deadlocks and pause trees."""
     from flowmodel.studies.pfc.check import PfcCheck, pfc
 
     scenario = read_scenario(file, settings)
-    check_out(out, scenario, PfcCheck.outputs)
+    write = writer(out, format, PfcCheck.outputs, scenario.files())
     hardware = {"mtu": mtu, "lossless_mtu": lossless_mtu, "reaction": reaction, "cell": cell}
     given = {
         key: value for key, value in {**hardware, "small_packets": small_packets}.items() if value is not None
@@ -56,4 +57,5 @@ def command(
             progress=progress,
             **given,
         )
-    finish(found, as_json, out)
+    write(found)
+    finish(found, as_json)

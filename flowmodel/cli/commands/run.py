@@ -7,12 +7,14 @@ from typing import Annotated
 from flowmodel.cli.common import (
     AsJson,
     File,
+    Format,
     Report,
     Settings,
     finish,
     option,
     read_scenario,
     reporter,
+    writer,
 )
 from flowmodel.cli.progress import working
 from flowmodel.errors import ScenarioError
@@ -24,35 +26,31 @@ def command(
     engine: Annotated[
         str | None, option("NAME", "auto, flow, ode or packet; by default the scenario's.")
     ] = None,
-    out: Annotated[Path | None, option("DIR", "Write summary.json and CSV tables.")] = None,
+    out: Annotated[Path | None, option("DIR", "Write summary.json and the tables.")] = None,
+    format: Format = None,
     report: Report = None,
     trace: Annotated[Path | None, option("FILE.json", "Write the timeline for Perfetto.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a scenario and print a summary."""
     from flowmodel.items.jobs import has_queue
-    from flowmodel.jobs.result import queue_files
+    from flowmodel.jobs.result import JobsResult
     from flowmodel.report.targets import TRACE, check_target
-    from flowmodel.results.files import check_targets
-    from flowmodel.results.result import output_files
+    from flowmodel.results.result import SERIES, Result
     from flowmodel.scenario.pipeline import run
 
     scenario = read_scenario(file, settings, engine=engine)
-    tables = []
-    if out:
-        tables = (
-            queue_files(out) if has_queue(scenario.workload) else output_files(out, scenario.engine != "flow")
-        )
-    check_targets(tables, scenario.files())
+    series = SERIES if scenario.engine != "flow" else {}
+    outputs = JobsResult.outputs if has_queue(scenario.workload) else Result.outputs | series
+    write = writer(out, format, outputs, scenario.files())
     write_report = reporter(report, scenario)
     if trace:
         check_target(trace, TRACE, scenario.files())
-        if trace.resolve() in map(Path.resolve, tables):
+        if out and trace.resolve() == (out / "summary.json").resolve():
             raise ScenarioError(f"--out writes {trace} too. Give the trace another name.")
     with working() as progress:
         result = run(scenario, progress)
-        if out:
-            result.write(out)
+        write(result)
     finish(result, as_json)
     write_report(result)
     if trace:

@@ -20,7 +20,9 @@ def command(
     least: Annotated[str, option("SIZE", "The first size.", "--min")] = "0",
     most: Annotated[str | None, option("SIZE", "The last size; 8GiB, or 4MiB for OSU.", "--max")] = None,
     factor: Annotated[float, typer.Option(help="Each size over the one before.")] = 2,
-    out: Annotated[Path | None, option("FILE", "Write the table as CSV.")] = None,
+    out: Annotated[
+        Path | None, option("FILE", "Write the table as CSV, or as Parquet to FILE.parquet.")
+    ] = None,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowmodel.cli.common import AsJson, File, Settings, finish, option, read_scenario
+from flowmodel.cli.common import AsJson, File, Format, Settings, finish, option, read_scenario, writer
 from flowmodel.cli.progress import working
 
 
@@ -21,14 +21,15 @@ def command(
     out: Annotated[
         Path | None, option("DIR", "Write matrix.csv, for a scenario, and the fit of each link.")
     ] = None,
+    format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate a traffic matrix from port counters, and say how well it explains them."""
-    from flowmodel.results.files import check_targets
     from flowmodel.studies.load.traffic import Traffic, traffic
 
     scenario = read_scenario(file, settings, workload=[])
-    check_targets([out / name for name in Traffic.outputs] if out else [], [counters, *scenario.files()])
+    write = writer(out, format, Traffic.outputs, [counters, *scenario.files()])
     with working("Estimating"):
         found = traffic(scenario, counters, period=period)
-    finish(found, as_json, out)
+    write(found)
+    finish(found, as_json)

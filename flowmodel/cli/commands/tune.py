@@ -10,7 +10,6 @@ from flowmodel.cli.common import (
     AsJson,
     Report,
     Settings,
-    check_out,
     finish,
     option,
     read_scenario,
@@ -45,6 +44,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Search ECN thresholds and DCQCN's timers for high throughput, short queues and no pauses."""
+    from flowmodel.results.files import check_targets
     from flowmodel.scenario.overrides import parse_settings
     from flowmodel.studies.tuning.tune import SUMMARY_FILE, one_switch, tune
 
@@ -60,11 +60,13 @@ def command(
     options |= {"effort": effort, "config_db": str(config_db) if config_db else None}
     given = {key: value for key, value in options.items() if value is not None}
     counts = () if fan_in is None else _fan_ins(fan_in)
-    check_out(out, scenario, [SUMMARY_FILE])
+    check_targets([out / SUMMARY_FILE] if out else [], scenario.files())
     write_report = reporter(report, scenario, speed=speed, delay=delay, fan_in=fan_in, **options)
     with working("Tuning") as progress:
         tuning = tune(scenario, speed=speed, delay=delay, progress=progress, fan_in=counts, **given)
-    finish(tuning, as_json, out)
+    if out:
+        tuning.write(out)
+    finish(tuning, as_json)
     write_report(tuning)
 
 

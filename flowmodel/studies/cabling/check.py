@@ -18,7 +18,6 @@ from flowmodel.formats.csv.link_list import Cables, read_cables
 from flowmodel.formats.csv.table import Frame
 from flowmodel.notes import Note, Noted, Notes, noted
 from flowmodel.results.answer import Answer
-from flowmodel.results.files import write_files
 from flowmodel.results.text import Row, shortened, titled
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.hardware.cluster import filled_topology
@@ -64,10 +63,8 @@ class CablingCheck(Answer[CablingSummary]):
 
         return pd.DataFrame(self.summary["faults"], columns=COLUMNS)
 
-    def write(self, folder: str | Path) -> None:
-        write_files(
-            {Path(folder, name): getattr(self, held) for name, held in self.outputs.items()}, self._inputs
-        )
+    def _read(self) -> list[Path]:
+        return self._inputs
 
     def __repr__(self) -> str:
         figures = self.summary
