@@ -14,6 +14,7 @@ from flowmodel.notes import Note
 from flowmodel.seeds import generator
 from flowmodel.spec import Fraction, Spec, Whole
 from flowmodel.units import Time
+from flowmodel.wording import count
 
 _TARGETS = ("cable", "switch", "random_cables", "random_switches")
 
@@ -98,7 +99,7 @@ def _drawn(failure: Failure, n_cables: int) -> Note:
     if n_cables:
         return Note(
             "random-failures",
-            f"Failing {share} at random hit {n_cables:,} cable(s).",
+            f"Failing {share} at random hit {count(n_cables, 'cable')}.",
             "failures",
             about="method",
         )
@@ -148,7 +149,7 @@ def _named_cable(ends: tuple[str, str], index: int | None, fabric: Fabric, left:
     if not free.size:
         problem = "earlier failures have taken all" if index is None else f"there is no index {index} among"
         raise ScenarioError(
-            f"{problem} the {cables.size} cable(s) between {ends[0]} and {ends[1]}. "
+            f"{problem} the {count(cables.size, 'cable')} between {ends[0]} and {ends[1]}. "
             f"Give an 'index' from 0 to {cables.size - 1}, or remove this failure."
         )
     return free[:1]

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from flowmodel.errors import ScenarioError
 from flowmodel.units import PositiveSize, format_rate, format_size, format_time
+from flowmodel.wording import count
 from flowmodel.workload.graph import Findings, Outcome
 from flowmodel.workload.hosts import Hosts
 from flowmodel.workload.item import Item
@@ -62,7 +63,7 @@ class Checkpoint(Item):
         def report(outcome: Outcome) -> Findings:
             seconds = float(outcome.finish[flows].max() - outcome.start[flows].min())
             line = (
-                f"{name}: {writers.size:,} ranks wrote {format_size(size)} to {storage.size:,} storage host(s) "
+                f"{name}: {writers.size:,} ranks wrote {format_size(size)} to {count(storage.size, 'storage host')} "
                 f"in {format_time(seconds)}, at {format_rate(size / seconds)}."
             )
             return Findings({"size_bytes": size, "write_time_s": seconds}, [line] * is_printed)

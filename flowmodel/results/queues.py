@@ -10,6 +10,7 @@ from flowmodel.results.run import Run
 from flowmodel.results.text import Row, TextTable
 from flowmodel.transport.transport import Transport
 from flowmodel.units import format_size, format_time
+from flowmodel.wording import count
 from flowmodel.workload.graph import Findings
 
 MOST_PORTS = 8
@@ -152,7 +153,7 @@ def _totals(run: Run, totals: LinkTotals, is_sample: bool) -> tuple[QueueFigures
     )
     cause = "A lack of credit" if _has_credits(run) else "PFC"
     pauses = (
-        f"{cause} paused {figures['paused_links']:,} link(s), {name(int(paused.argmax()))} for longest "
+        f"{cause} paused {count(figures['paused_links'], 'link')}, {name(int(paused.argmax()))} for longest "
         f"({format_time(paused.max())})."
         if paused.any()
         else "Nothing was paused."

@@ -93,7 +93,7 @@ def name_unused(bill: Bill, scenario: Scenario, whole: Iterable[Bill]) -> None:
         notes.append(
             Note(
                 "unused-parts",
-                f"Your part(s) {', '.join(unused)} have no effect on the price: nothing here takes their ports, rate, "
+                f"The price does not use your {', '.join(unused)}. Nothing here takes such a part's ports, rate, "
                 "reach, network or role, or another part suits it better.",
                 "cost",
             )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING, ClassVar, Final, TypedDict
 
 import numpy as np
@@ -39,6 +39,7 @@ from flowmodel.studies.cost import parts_lines
 from flowmodel.studies.load.cables import DemandPlan, demand_lines, with_demand_met
 from flowmodel.studies.variants import one_of, screening
 from flowmodel.units import format_time
+from flowmodel.wording import count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -254,7 +255,7 @@ def _fit(
 def first_miss(missed: Callable[[int], bool], most: int) -> int:
     """The first count from 0 that misses, or ``most + 1``: one by one, then in growing strides, then by halving."""
     fits = -1
-    for step in count():
+    for step in itertools.count():
         misses = min(fits + (1 if step <= TRIED_ONE_BY_ONE else fits // 4), most)
         if misses == fits:
             return most + 1
@@ -304,10 +305,10 @@ def _text(figures: GrowthSummary, cables: pd.DataFrame) -> str:
         lines += [_MOVE.format(**move) for move in moves]
         lines += ["  ... --out lists them all."] * (figures["cables_to_move"] > MOVES_SHOWN)
     lines += demand_lines(figures["demand"]) if figures["demand"] else []
-    lines.append(f"The free ports take {figures['servers_on_free_ports']:,} more server(s).")
+    lines.append(f"The free ports take {count(figures['servers_on_free_ports'], 'more server')}.")
     if target := figures["target"]:
         fits = (
-            f"{target['more_servers']:,} more server(s) meet the target; after that,"
+            f"{count(target['more_servers'], 'more server')} will meet the target; after that,"
             if target["met"]
             else "The target is already missed:"
         )

@@ -11,6 +11,7 @@ from flowmodel.errors import ScenarioError, TooLargeError, suggestion
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.hostlist import bracketed, expand
 from flowmodel.fabric.nodes import MOST_NAMES_SEARCHED
+from flowmodel.wording import count
 
 
 def _host(given: Any) -> int | str:
@@ -100,9 +101,9 @@ def _part(part: int | str, fabric: Fabric, among: IntArray, groups: Mapping[str,
 
 
 def _check_not_left_over(name: str, fabric: Fabric) -> None:
-    if (servers := fabric.servers) and (count := servers.spare_by_host[name]):
+    if (servers := fabric.servers) and (spare := servers.spare_by_host[name]):
         raise ScenarioError(
-            f"{name!r} is no server: its {count} adapter(s) were left over. "
+            f"{name!r} is no server: the servers left its {count(spare, 'adapter')} over. "
             "Leave it out, or group them with 'server.nics' or 'server.mapping'."
         )
 

@@ -235,7 +235,7 @@ def test_the_series_add_up_to_the_totals_in_a_fixed_number_of_bins():
 def test_the_summary_names_the_longest_queue_and_the_pauses():
     result = incast(switches={"buffer": "4MB"})
     assert result.summary["queues"]["peak_queue_bytes"] == result.links["peak_queue_bytes"].max()
-    assert "for leaf0 -> h0. PFC paused 4 link(s)" in str(result)
+    assert "for leaf0 -> h0. PFC paused 4 links" in str(result)
 
 
 def test_runs_repeat_and_the_seed_matters():

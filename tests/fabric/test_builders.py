@@ -211,7 +211,7 @@ def test_a_quote_for_a_shipped_part_holds_and_takes_no_others_place():
     quotes = {"nic-400g": {"usd": 3000}, "optic-800g-2km": {"usd": 1500}}
     parts, warnings = bought(RAIL, cost={"parts": quotes})
     assert parts == bought(RAIL)[0]
-    assert "Your part(s) optic-800g-2km have no effect" in warnings
+    assert "does not use your optic-800g-2km" in warnings
 
 
 def test_the_users_switch_gives_the_default_radix_in_a_sweep_too():
@@ -232,7 +232,7 @@ def test_design_and_grow_buy_the_users_parts_and_name_the_rest():
     found = fm.design(fm.Scenario(**keys, design=space, workload=[fm.Shift(size="1MB")]), workers=0)
     for summary, count in ((grown.summary, 8), (found.summary, 32)):
         assert {line["part"]: line["quantity"] for line in summary["parts"]}["ours"] == count
-        assert "Your part(s) slow have no effect" in " ".join(summary["warnings"])
+        assert "does not use your slow" in " ".join(summary["warnings"])
 
 
 @pytest.mark.parametrize(

@@ -169,4 +169,4 @@ def test_servers_are_spread_over_leaves_that_have_spare_ports():
     """Each of 8 leaves has 2 uplinks and 2 hosts, so at 2:1 each takes 2 more."""
     growth = {"ports": {"leaf": 16}, "target": {"oversubscription": 2}}
     found = fm.grow(fm.Scenario(fabric=fm.FatTree(k=4), growth=growth))
-    assert "16 more server(s) meet the target" in repr(found)
+    assert "16 more servers will meet the target" in repr(found)

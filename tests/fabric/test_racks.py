@@ -118,8 +118,8 @@ def test_a_dump_has_the_racks_that_its_names_show(hall, run):
         range(90, 112, 4)
     )
     assert servers.spare_by_host == {"B1-UFM-02": 2, "MT4129": 4, "localhost": 4, "store-01": 4}
-    assert "6 tray(s) lack 6 NIC(s)" in fabric.warnings[0]
-    assert "14 adapter(s) are left over" in fabric.warnings[1]
+    assert "lacks 6 NICs of 6 trays" in fabric.warnings[0]
+    assert "leave 14 adapters over" in fabric.warnings[1]
     shift = {"kind": "shift", "offset": 4, "size": "1GB", "hosts": ["a2-pod-02-c05", "b1-pod-03-c02"]}
     result = run(fabric=hall, server=NVL72, routing="spray", workload=shift)
     assert list(result.flows.src) == [f"h{gpu}" for gpu in (80, 81, 82, 83, 92, 93, 94, 95)]

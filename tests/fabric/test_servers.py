@@ -193,7 +193,7 @@ def test_imported_adapters_are_grouped_by_host_name(run, write):
     assert (servers.names, servers.nic.tolist()) == (["gpu01", "gpu02"], [[1, 4], [3, 0]])
     result = run(**keys, workload={"kind": "shift", "size": "1GB", "hosts": ["gpu02", "store"]})
     assert list(result.flows.src) == ["h2", "h3", "h4"]
-    assert "3 adapter(s) are left over" in result.summary["warnings"][0]
+    assert "leave 3 adapters over" in result.summary["warnings"][0]
     assert "store, localhost (2)" in result.summary["warnings"][0]
     with pytest.raises(fm.ScenarioError, match="'localhost' is no server: its 2 adapter"):
         run(**keys, workload={"kind": "shift", "size": "1GB", "hosts": ["gpu02", "localhost"]})

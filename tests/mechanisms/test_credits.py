@@ -55,7 +55,7 @@ def test_no_queue_is_longer_than_the_credits_of_its_feeders():
         fm.Scenario(fabric=star, transport="infiniband", workload=[fm.Incast(size="2MB")]), engine="packet"
     )
     assert 0.9 * 8 * 2**17 < result.summary["queues"]["peak_queue_bytes"] <= 8 * 2**17
-    assert "A lack of credit paused 8 link(s)" in str(result)
+    assert "A lack of credit paused 8 links" in str(result)
 
 
 @pytest.mark.parametrize("fabric", DIRECT)

@@ -69,7 +69,7 @@ def test_several_tables_and_a_row_cut_short(write):
     tables, warnings = read_log(write("run.log", text + "4096 1024 float none -1 31.0 0.1"))
     assert [(table.test, table.ranks) for table in tables] == [("all-reduce", 16), ("all-gather", 8)]
     assert "gather is not modelled" in warnings[0]
-    assert "1 row(s) are cut short" in warnings[1]
+    assert "1 row as cut short" in warnings[1]
 
 
 def test_what_a_log_does_not_say_comes_from_its_name_or_an_option(write):

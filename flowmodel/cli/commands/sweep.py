@@ -48,6 +48,6 @@ def command(
         Note("no-effect", f"{key} is swept, so --set has no effect on it. Set sweep.{key}.", key)
         for key in overruled
     ]
-    text = f"{sweep_text(table, shown or ())}\n\nResults are in {out / RESULTS}."
+    text = f"{sweep_text(table, shown or ())} Results are in {out / RESULTS}."
     show(sweep_summary(table), text, as_json, Notes(warnings=idle))
     write_report(table, metrics=shown or ())

@@ -61,7 +61,7 @@ def _room_above(site: Recabling, template: int) -> dict[int, list[int]]:
             site.next_pod |= {other: _new_switch(site, other) for other in above}
         else:
             raise NoRoomError(
-                f"another switch like {site.name(template)} needs {needed} port(s) above it, but those switches "
+                f"another switch like {site.name(template)} needs {needed} of the ports above it, but those switches "
                 f"have {free} free of {site.ports[max(above)]} each, and no parallel cables to spread. {_REMEDY}"
             )
     return above

@@ -15,7 +15,7 @@ from flowmodel.fabric.servers.servers import MISSING, SCALE_UP, Servers
 from flowmodel.fabric.servers.spec import Server
 from flowmodel.notes import Note
 from flowmodel.units import format_rate
-from flowmodel.wording import listed
+from flowmodel.wording import count, listed
 
 SCALE_UP_SWITCH = "scaleup"
 NAMES_LISTED = 100
@@ -150,8 +150,8 @@ def _description(servers: Servers) -> Note:
     spec = servers.spec
     if servers.kinds:
         each = [
-            f"{np.count_nonzero(servers.kind == at):,} {kind.kind} server(s) "
-            f"with {kind.gpus} GPU(s) and {kind.n_nics} NIC(s)"
+            f"{count(np.count_nonzero(servers.kind == at), kind.kind + ' server')} "
+            f"with {count(kind.gpus, 'GPU')} and {count(kind.n_nics, 'NIC')}"
             for at, kind in enumerate(servers.kinds)
         ]
         return Note(
@@ -160,9 +160,9 @@ def _description(servers: Servers) -> Note:
             "server",
             about="method",
         )
-    text = f"{servers.count:,} {spec.kind} server(s), "
+    text = f"{count(servers.count, spec.kind + ' server')}, "
     if servers.is_even:
-        text += f"each with {servers.gpus} GPU(s) and {servers.nics} NIC(s)"
+        text += f"each with {count(servers.gpus, 'GPU')} and {count(servers.nics, 'NIC')}"
     else:
         short = [
             f"{servers.name(s)} has {n}" for s, n in enumerate(servers.sizes.tolist()) if n < servers.gpus
@@ -183,7 +183,7 @@ def _missing(servers: Servers) -> list[Note]:
     return [
         Note(
             "missing-nics",
-            f"{len(trays):,} tray(s) lack {gaps.size:,} NIC(s) on this fabric, so their GPUs share the rest: "
+            f"The fabric lacks {count(gaps.size, 'NIC')} of {count(len(trays), 'tray')}, whose GPUs share the rest: "
             f"{listed(trays, 12)}."
             " Check those trays' cables.",
         )
@@ -193,11 +193,11 @@ def _missing(servers: Servers) -> list[Note]:
 def _left_over(servers: Servers) -> list[Note]:
     if not servers.spare.size:
         return []
-    names = [f"{name} ({count})" if count > 1 else name for name, count in servers.spare_by_host.items()]
+    names = [f"{name} ({n})" if n > 1 else name for name, n in servers.spare_by_host.items()]
     return [
         Note(
             "spare-adapters",
-            f"{servers.spare.size:,} adapter(s) are left over, so they have no GPU and take part only where they are "
-            f"named: {listed(names, NAMES_LISTED)}. To put them in servers, give 'server.mapping'.",
+            f"The servers leave {count(servers.spare.size, 'adapter')} over: {listed(names, NAMES_LISTED)}. Such an "
+            "adapter has no GPU, and takes part only where it is named. To put it in a server, give 'server.mapping'.",
         )
     ]

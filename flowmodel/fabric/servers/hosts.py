@@ -14,7 +14,7 @@ from flowmodel.fabric.servers.attach import attach_servers
 from flowmodel.fabric.servers.servers import MISSING
 from flowmodel.fabric.servers.spec import Server
 from flowmodel.notes import Note
-from flowmodel.wording import listed
+from flowmodel.wording import count, listed
 
 Hosts = Mapping[str, Sequence[int]]
 """Each host's adapters, in the order of its GPUs."""
@@ -41,7 +41,7 @@ def attach_hosts(network: Fabric, spec: Server, hosts: Hosts, racks: Racks | Non
     if not fitting:
         found = Counter(map(len, hosts.values())).most_common(1)[0][0] if hosts else 0
         raise ScenarioError(
-            f"a host of this server has {nics} NICs, but most hosts have {found} adapter(s) on this fabric. "
+            f"a host of this server has {nics} NICs, but most hosts have {count(found, 'adapter')} on this fabric. "
             f"Set 'nics: {max(found, 1) * trays_per_rack}', or group the adapters with 'mapping'."
         )
     if trays_per_rack > 1 and not racks and not spec.mapping:
@@ -60,7 +60,7 @@ def attach_hosts(network: Fabric, spec: Server, hosts: Hosts, racks: Racks | Non
     racks = _within_size(racks, trays_per_rack)
     note = Note(
         "trays",
-        f"{len(slots):,} hosts are trays of {spec.host_gpus} GPU(s), in racks as {evidence}. "
+        f"{len(slots):,} hosts are trays of {count(spec.host_gpus, 'GPU')}, in racks as {evidence}. "
         "To group them otherwise, give 'server.mapping' with a 'rack' column.",
         about="method",
     )
@@ -88,14 +88,14 @@ def _with_the_nics_found(network: Fabric, spec: Server, hosts: Hosts) -> tuple[F
     """A dump shows one fabric. If no host has a NIC per GPU on it, take the commonest number that GPUs can share."""
     found, gpus = Counter(map(len, hosts.values())), spec.host_gpus
     sharing = spec.pcie.nics_per_switch if spec.pcie else 1
-    fitting = [count for count, _ in found.most_common() if not (gpus % count or count % sharing)]
+    fitting = [n for n, _ in found.most_common() if not (gpus % n or n % sharing)]
     if max(found) >= gpus or not fitting:
         return network, spec
     nics = fitting[0]
     warning = Note(
         "fewer-nics",
         f"No host has {gpus} adapters on this fabric, so a {'server' if gpus == spec.gpus else 'tray'} is taken to "
-        f"have {nics}, as {found[nics]:,} host(s) do. Set 'server.nics' to choose.",
+        f"have {nics}, like {count(found[nics], 'host')} here. Set 'server.nics' to choose.",
     )
     return network.with_notes(warnings=[warning]), spec.model_copy(update={"nics": nics * spec.gpus // gpus})
 

@@ -15,6 +15,7 @@ from flowmodel.fabric.topology import Topology
 from flowmodel.notes import Note
 from flowmodel.spec import Count
 from flowmodel.units import PositiveRate, Time
+from flowmodel.wording import count
 
 
 class Grouped(Topology):
@@ -82,7 +83,7 @@ class Grouped(Topology):
         plan.connect(end(a, b), end(b, a), speed=self.global_speed, delay=self.global_delay, tier="global")
         spare = Note(
             "spare-global-ports",
-            f"Each two groups are joined by {bundle:,} global cable(s), which leaves "
+            f"Each two groups are joined by {count(bundle, 'global cable')}, which leaves "
             f"{self.global_ports - used:,} of a group's {self.global_ports:,} global ports unused.",
             about="method",
         )

@@ -105,7 +105,9 @@ class MultiPlane(Topology):
         tiers = 1 + (count > 1) + (above.pods > 1)
         notes = [
             Note(
-                "fewer-tiers", f"{tiers} tier(s) join these endpoints, so no more are built.", about="method"
+                "fewer-tiers",
+                f"The fabric stops at tier {tiers}, which joins all its endpoints.",
+                about="method",
             )
         ] * (tiers < self.tiers)
         notes += above.notes(down, (self.oversubscription, 1))

@@ -14,6 +14,7 @@ from flowmodel.fabric.layouts import Folded
 from flowmodel.fabric.topology import Topology
 from flowmodel.notes import Note
 from flowmodel.spec import Count, OneOrMany, Positive
+from flowmodel.wording import count
 
 DEFAULT_NICS = 8
 LEAST_RADIX, DEFAULT_RADIX, MOST_RADIX = 4, 64, 65536
@@ -67,7 +68,7 @@ class ServerClos(Topology):
         notes = [
             Note(
                 "not-oversubscribed",
-                f"The fabric has {shape.tiers} tier(s), so none is oversubscribed {ratio:g} to 1.",
+                f"The fabric has {count(shape.tiers, 'tier')}, so none is oversubscribed {ratio:g} to 1.",
             )
             for ratio in self.oversubscription[shape.tiers - 1 :]
             if ratio > 1

@@ -14,6 +14,7 @@ from flowmodel.formats.common.text import place, read_text
 from flowmodel.formats.common.words import Cursor
 from flowmodel.formats.logs.tables import LEAST_ALGBW, LogTable, Row, find_tables
 from flowmodel.notes import Note
+from flowmodel.wording import count
 from flowmodel.workload.collectives.figures import bus_factor
 
 OSU_WINDOW = 64
@@ -95,7 +96,7 @@ def read_log(
         warnings.append(
             Note(
                 "garbled-rows",
-                f"{place(path, broken[0])}: {len(broken)} row(s) are cut short or garbled, and left out."
+                f"{place(path, broken[0])}: left out {count(len(broken), 'row')} as cut short or garbled."
                 " Run the benchmark again if those sizes matter.",
             )
         )

@@ -21,6 +21,7 @@ from flowmodel.routing.policy import Policy
 from flowmodel.routing.routes import Routes
 from flowmodel.routing.streams import route_streams
 from flowmodel.seeds import generator
+from flowmodel.wording import count
 from flowmodel.workload.graph import Workload
 
 PACKETS_TO_NOTICE = 2
@@ -79,9 +80,9 @@ def with_loss(
     worst = float(repair.chance.max())
     note = Note(
         "loss",
-        f"{np.unique(routes.task[streams.row]).size:,} transfer(s) lose up to {worst:.3g} of their packets. "
-        f"Resending is taken at its mean, with empty queues; {timeouts.sum():,.0f} timeout(s) were drawn from "
-        "the seed.",
+        f"Up to {worst:.3g} of the packets of {count(np.unique(routes.task[streams.row]).size, 'transfer')} are lost. "
+        f"Resending is taken at its mean, with empty queues, and the seed drew "
+        f"{count(round(timeouts.sum()), 'timeout')}.",
     )
     lossy = replace(
         routes,

@@ -20,15 +20,9 @@ def crosscheck_page(found: Crosscheck, scenario: Scenario) -> Page:
     scores = compare.scores(summary)
     engine = "auto" if piece else "packet"
     result = run(scenario, engine=engine)
-    errors = [
-        f"{name} {scores[name]['makespan_error']:+z.1%}" for name in ("auto", "flow", "ode") if name in scores
-    ]
+    answer, *chance = compare.verdict(summary)
     reasons = [_piece(summary, piece)] if piece else []
-    reasons += compare.how_auto_ran(summary)
-    if AGAIN in scores:
-        reasons.append(
-            f"By chance alone, a second run of packets differs by {scores[AGAIN]['makespan_error']:+z.1%}."
-        )
+    reasons += [*compare.how_auto_ran(summary), *chance]
     reasons.append(f"In the {engine} engine{' over the whole run' * bool(piece)}: {result.summary['limit']}")
     cards = [
         Card(
@@ -39,12 +33,11 @@ def crosscheck_page(found: Crosscheck, scenario: Scenario) -> Page:
         for name in ("auto", "flow", "ode", "packet")
         if name in scores
     ]
-    whose = "On a piece of the run, the makespan's" if piece else "The makespan's"
     about = f"From here on, the whole run in the {engine} engine."
     return Page(
         "crosscheck",
         summary["name"],
-        f"{whose} error against packets: {', '.join(errors) or 'unknown'}.",
+        answer,
         reasons,
         [*cards, Card("Flows compared", f"{summary['flows']:,}")],
         [

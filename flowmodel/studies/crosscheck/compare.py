@@ -237,7 +237,7 @@ def _worst(flows: pd.DataFrame, engine: str) -> list[Row]:
 
 
 def _text(summary: CrosscheckSummary) -> str:
-    lines = [summary["name"], ""] if summary["name"] else []
+    lines = [*filter(None, [summary["name"]]), *verdict(summary), *how_auto_ran(summary), ""]
     if piece := summary["piece"]:
         lines += [
             f"The whole run is too large ({summary['packets']:,} packets), so only a piece was checked:",
@@ -247,13 +247,21 @@ def _text(summary: CrosscheckSummary) -> str:
             "",
         ]
     lines += [*aligned(*engines_table(summary)), *refusals(summary)]
-    lines += [
-        "Errors are against packet. 'packet again' differs from it only by chance.",
-        *how_auto_ran(summary),
-    ]
+    lines.append("Errors are against packet. 'packet again' differs from it only by chance.")
     for engine, flows in summary["worst_flows"].items():
         lines += ["", f"Where {engine} differs most", *aligned(*worst_table(engine, flows))] * bool(flows)
     return "\n".join(lines)
+
+
+def verdict(summary: CrosscheckSummary) -> list[str]:
+    """How far each engine is from the packets, and then how much of that could be chance."""
+    errors = {name: f"{score['makespan_error']:+z.1%}" for name, score in scores(summary).items()}
+    each = ", ".join(f"{name} {errors[name]}" for name in ("auto", "flow", "ode") if name in errors)
+    whose = "On a piece of the run, the makespan's" if summary["piece"] else "The makespan's"
+    chance = (
+        [f"By chance alone, a second run of packets differs by {errors[AGAIN]}."] if AGAIN in errors else []
+    )
+    return [f"{whose} error against packets: {each or 'unknown'}.", *chance]
 
 
 def scores(summary: CrosscheckSummary) -> dict[str, Row]:

@@ -21,6 +21,7 @@ from flowmodel.studies.design.text import DesignSummary, design_text
 from flowmodel.studies.design.trials import Candidate, Trial
 from flowmodel.studies.service.sizing import ServiceSummary
 from flowmodel.units import format_time
+from flowmodel.wording import count
 
 CHOICES = (
     *("design", "family", "tiers", "radix", "planes", "pod", "oversubscription", "thin_at"),
@@ -118,7 +119,7 @@ def designs_of(
         "candidates": len(table),
         "families": table["family"].unique().tolist(),
         "by_transport": [rows[one] for one in search.by_transport],
-        "statuses": {status: int(count) for status, count in table["status"].value_counts().items()},
+        "statuses": {status: int(n) for status, n in table["status"].value_counts().items()},
         "parts": [line._asdict() for line in winner.hardware.bill.lines],
         **noted(Notes(warnings=warnings), *(notes_in(trial.records[0]) for trial in winner.trials), notes),
     }
@@ -314,10 +315,10 @@ def _left_out(candidates: Sequence[Candidate], search: Search) -> Iterator[Note]
     ]
     for code, what, some in (
         ("designs-failed", "could not be run", failed),
-        ("designs-unpriced", "have no price and were left out", unpriced),
+        ("designs-unpriced", "could not be priced", unpriced),
     ):
         if some:
-            yield Note(code, f"{len(some):,} design(s) {what}, such as {some[0]}")
+            yield Note(code, f"{count(len(some), 'design')} {what}, such as {some[0]}")
 
 
 def _goal_text(search: Search) -> str:
@@ -333,7 +334,7 @@ def _goal_text(search: Search) -> str:
     else:
         times = dict.fromkeys(f"{case.metric} within {format_time(case.limit or 0)}" for case in own)
         aim = f"The cheapest with {' and '.join(times)}"
-    if (count := len({(id(case.scenario), case.scatters, case.fails_cables) for case in search.cases})) > 1:
-        aim += f" in {'each' if first.is_timed else 'the worst'} of {count} cases"
+    if (n_cases := len({(id(case.scenario), case.scatters, case.fails_cables) for case in search.cases})) > 1:
+        aim += f" in {'each' if first.is_timed else 'the worst'} of {n_cases} cases"
     limits = [show(limit) for show, limit in ((dollars, spec.budget_usd), (kilowatts, spec.power_w)) if limit]
     return f"{aim} under {' and '.join(limits)}" if limits else aim

@@ -26,6 +26,7 @@ from flowmodel.studies.design.placements import placements
 from flowmodel.studies.design.trials import Candidate, Preview, Trial, Variant
 from flowmodel.studies.sweeps.values import label
 from flowmodel.studies.variants import screening, whole_cost
+from flowmodel.wording import count
 
 MOST_COMBINATIONS = 20_000
 RUN_WORK, STREAM_WORK = 0.02, 4e-6
@@ -157,12 +158,12 @@ class Space:
         assert self.design.layout
         if (key := repr(job)) not in self._layouts:
             spec = self.design.layout
-            kept, count = finalists(self._perfect(scenario), job[0], spec, self.need)
+            kept, fitting = finalists(self._perfect(scenario), job[0], spec, self.need)
             self._layouts[key] = kept
-            text = f"{count:,} layout(s) of {job[1].name or job[1].kind} fit in memory"
+            text = f"Memory allows {count(fitting, 'layout')} of {job[1].name or job[1].kind}"
             text += (
                 f", and the {len(kept)} fastest on a network that never blocks were tried on each fabric"
-                * (len(kept) < count)
+                * (len(kept) < fitting)
             )
             self.assumptions.append(Note("layouts", text + ".", "design.layout", about="method"))
         return self._layouts[key]

@@ -15,6 +15,7 @@ from flowmodel.results.text import Row
 from flowmodel.routing.routes import Routes
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.variants import Part, cable_ends, part_name, with_cables
+from flowmodel.wording import count
 
 DISCONNECTED, OVERLOADED, DEADLOCKED = "disconnected", "overloaded", "deadlocked"
 WORK = 1e7
@@ -169,9 +170,8 @@ def single_lines(found: dict[str, Worst], key: str, show: Callable[[float], str]
             lines.append(f"{label:14}{len(fatal):,} cannot be lost at all, such as {example}")
             label = ""
         if worst["lifelines"]:
-            lines.append(
-                f"{label:14}{worst['lifelines']:,} are an endpoint's only {kind}, and would cut it off and stop its job"
-            )
+            only = f"{count(worst['lifelines'], kind)} not tried"
+            lines.append(f"{label:14}{only}: losing an endpoint's only {kind} stops its job")
     return lines
 
 
@@ -187,6 +187,6 @@ def single_warnings(found: dict[str, Worst]) -> list[Note]:
     ]
 
 
-def check_count(count: int | None, name: str, least: int, most: int) -> None:
-    if count is not None and not (isinstance(count, int | np.integer) and least <= count <= most):
-        raise ScenarioError(f"{count!r} will not do. Give a whole number from {least} to {most:,}.", name)
+def check_count(given: int | None, name: str, least: int, most: int) -> None:
+    if given is not None and not (isinstance(given, int | np.integer) and least <= given <= most):
+        raise ScenarioError(f"{given!r} will not do. Give a whole number from {least} to {most:,}.", name)

@@ -14,6 +14,7 @@ from flowmodel.scenario.service import ServiceGoal
 from flowmodel.studies.service.search import MOST_WORKERS, NEVER, Pools, Search, Times, gpus_of
 from flowmodel.studies.service.shapes import domain_size, on_full_fabric, servers_for, services, with_pools
 from flowmodel.units import format_time
+from flowmodel.wording import count
 from flowmodel.workload.inference.compute import step_parameter
 
 MOST_ROUNDS = 4
@@ -204,7 +205,7 @@ def _times(times: dict[str, float]) -> str:
 
 def service_lines(summary: ServiceSummary) -> list[str]:
     """The sizing as text."""
-    targets, size = summary["targets_s"], f"{summary['gpus']:,} GPUs in {summary['servers']:,} server(s)"
+    targets, size = summary["targets_s"], f"{summary['gpus']:,} GPUs in {count(summary['servers'], 'server')}"
     rate, percentile = summary["rate_per_s"], summary["percentile"]
     goal = f"{rate:,.10g} requests a second with p{percentile} times within {_times(targets)}"
     lines = [f"{summary['item']} needs {size} to serve {goal}."]
@@ -215,7 +216,7 @@ def service_lines(summary: ServiceSummary) -> list[str]:
         }:
             lines.append(f"Even with no load, this model on these GPUs takes {_times(beyond)}.")
     for name, pool in summary["pools"].items():
-        replicas = f"{pool['replicas']:,} replica(s) with tp {pool['tp']} and ep {pool['ep']}"
+        replicas = f"{count(pool['replicas'], 'replica')} with tp {pool['tp']} and ep {pool['ep']}"
         lines.append(f"  {name}: {pool['gpus']:,} GPUs, as {replicas}, loaded to {pool['load']:.0%}")
     times = {name: time for name, time in summary["times_s"].items() if time is not None}
     outcome = f"they take {_times(times)}" if times else "they cannot carry the rate"

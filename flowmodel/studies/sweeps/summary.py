@@ -7,10 +7,11 @@ import pandas as pd
 
 from flowmodel.errors import check_choice
 from flowmodel.notes import Noted
-from flowmodel.results.text import Row, aligned, dollars, json_rows, kilowatts
+from flowmodel.results.text import Row, aligned, dollars, json_rows, kilowatts, paragraphs
 from flowmodel.studies.sweeps.ranking import NAMES, Ranking, range_cell, rank, time_cells, verdict
 from flowmodel.studies.sweeps.table import over_seeds, sweep_notes, swept_keys
 from flowmodel.units import format_size, format_time
+from flowmodel.wording import count
 
 MOST_ROWS = 20
 
@@ -46,7 +47,7 @@ def sweep_summary(table: pd.DataFrame) -> SweepSummary:
 
 
 def sweep_text(table: pd.DataFrame, shown: Sequence[str] = ()) -> str:
-    """The counts, and a line for each combination: all in order if they are few, else the fastest.
+    """The verdict, a line for each combination (all in order if they are few, else the fastest) and the counts.
 
     ``shown`` names more columns, each of which is given as its mean over the seeds.
     """
@@ -59,7 +60,7 @@ def sweep_text(table: pd.DataFrame, shown: Sequence[str] = ()) -> str:
         check_choice(name, list(table.select_dtypes("number")), "--show")
     means = [over_seeds(table)[name].mean().to_numpy() for name in shown]
     counts = f"{about['ran']:,} ran, {about['reused']:,} reused, {table['error'].count():,} failed"
-    lines = [*filter(None, [about["name"]]), f"{len(table):,} points: {counts}", ""]
+    lines = []
     if len(rows) > MOST_ROWS:
         lines.append(f"The {MOST_ROWS} fastest of {len(rows):,}:")
         rows = rows.loc[ranking.order[:MOST_ROWS]]
@@ -79,8 +80,11 @@ def sweep_text(table: pd.DataFrame, shown: Sequence[str] = ()) -> str:
         ]
         for at, row in zip(rows.index, json_rows(rows), strict=True)
     )
-    best = verdict(ranking, keys) if keys else ""
-    return "\n".join(lines + aligned(header, cells, len(keys)) + ["", best] * bool(best))
+    return paragraphs(
+        "\n".join(filter(None, [about["name"], verdict(ranking, keys)])),
+        lines + aligned(header, cells, len(keys)),
+        [f"{count(len(table), 'point')}: {counts}."],
+    )
 
 
 def _figure(name: str, value: float) -> str:
