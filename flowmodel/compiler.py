@@ -7,7 +7,9 @@ takes is run as plain Python until the process has used up an allowance of them.
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial, update_wrapper
-from types import FunctionType
+from hashlib import sha256
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,7 +45,24 @@ class Kernel:
     @cached_property
     def dispatcher(self) -> Any:
         Kernel.steps_left = 0
-        return _linking().entry(self.py_func, self.targetoptions)
+        return _linking().entry(self.py_func, self.targetoptions, self.stamp())
+
+    def stamp(self) -> str:
+        """A digest of all that its machine code depends on: the kernels that it calls, and their constants.
+
+        numba's own stamp covers only the kernel's file, and so misses a change to a callee in another.
+        """
+        kernels, constants = [self], []
+        for kernel in kernels:  # it grows as it is read
+            for value in _named(kernel.py_func):
+                if isinstance(value, Kernel) and value not in kernels:
+                    kernels.append(value)
+                elif isinstance(value, (int, float, tuple, np.generic, np.ndarray)):
+                    constants.append(value.tolist() if isinstance(value, np.ndarray) else value)
+        files = dict.fromkeys(kernel.py_func.__code__.co_filename for kernel in kernels)
+        return sha256(
+            b"".join(Path(file).read_bytes() for file in files) + repr(constants).encode()
+        ).hexdigest()
 
     @cached_property
     def callee(self) -> Any:
@@ -93,6 +112,14 @@ by_reference = _ByReference()
 def elements(*arguments: Any) -> int:
     """The elements of all arrays among the arguments: the steps of a kernel that goes through each about once."""
     return sum(elements(*each) if isinstance(each, tuple) else getattr(each, "size", 0) for each in arguments)
+
+
+def _named(function: Callable[..., Any]) -> list[Any]:
+    """The global values that a function names, whether by themselves or as members of this package's modules."""
+    names, scope = function.__code__.co_names, function.__globals__
+    modules = [scope[name] for name in names if isinstance(scope.get(name), ModuleType)]
+    scopes = [scope, *(vars(module) for module in modules if module.__name__.startswith(__package__))]
+    return [each[name] for each in scopes for name in names if name in each]
 
 
 def _with_attributes(value: Any) -> Any:

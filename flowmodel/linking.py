@@ -17,9 +17,11 @@ from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AttributeTemplate
 
 
-def entry(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """The function for Python to call. Its machine code is kept on disk."""
-    return numba.njit(cache=True, no_cfunc_wrapper=True, pipeline_class=_EntryCompiler, **options)(function)
+def entry(function: Callable[..., Any], options: dict[str, Any], stamp: str) -> Any:
+    """The function for Python to call. Its machine code is kept on disk, for as long as the stamp is the same."""
+    found = numba.njit(cache=True, no_cfunc_wrapper=True, pipeline_class=_EntryCompiler, **options)(function)
+    found._cache._cache_file._source_stamp = stamp
+    return found
 
 
 def callee(function: Callable[..., Any], options: dict[str, Any]) -> Any:

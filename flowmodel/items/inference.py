@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, WithJsonSchema, field_validator, model_validator
 
+from flowmodel.arrays import IntArray
 from flowmodel.errors import ScenarioError
 from flowmodel.spec import Count, Positive
 from flowmodel.units import Time, format_size
@@ -146,11 +148,14 @@ class Inference(Item):
             if self.shared
             else f"Prefill has {reading}; decode has {writing}"
         )
-        gpu = service.prefill.work.roofline
+        gpus = {work.device.name: work.roofline for work in (service.prefill.work, service.decode.work)}
+        paces = " and each ".join(
+            f"{name} multiplies large matrices at {gpu.rate(self.precision) / gpu.device.peak(self.precision):.0%}"
+            for name, gpu in gpus.items()
+        )
         plan.assume(
             f"{plan.name}: {traffic.count:,} requests for {self.model.label} in {self.precision} come {coming}, with "
-            f"{self.prompt:,} tokens in and {self.output:,} out. {pools}. Each {gpu.device.name} multiplies large "
-            f"matrices at {gpu.rate(self.precision) / gpu.device.peak(self.precision):.0%} of its peak, a request "
+            f"{self.prompt:,} tokens in and {self.output:,} out. {pools}. Each {paces} of its peak, a request "
             f"spends {self.runtime.admission} outside the GPUs, and no exchange overlaps with compute.",
             code="inference-model",
         )
@@ -160,9 +165,10 @@ class Inference(Item):
         free = replace(service.balance, prefill_cost=FREE, decode_cost=FREE)
         return float(f"{DEFAULT_LOAD * free.capacity:.2g}")
 
-    def _roofline(self, plan: Plan) -> Roofline:
-        gpu = Roofline(self.gpu.device(plan))
-        return gpu.at(self.efficiency, self.precision) if self.efficiency else gpu
+    def _work(self, plan: Plan, hosts: IntArray) -> Work:
+        gpu = Roofline(self.gpu.device(plan, hosts))
+        gpu = gpu.at(self.efficiency, self.precision) if self.efficiency else gpu
+        return Work(self.model, gpu, self.precision, self.kv_precision, self.runtime)
 
     def _sending(self, plan: Plan) -> tuple[Sending, Sending]:
         """In prefill and in decode, whose steps are captured in graphs and use the direct kernels."""
@@ -182,8 +188,8 @@ class Inference(Item):
 
     def service(self, plan: Plan) -> Service:
         """The pools as they are laid out, and their queues. It adds no task."""
-        work = Work(self.model, self._roofline(plan), self.precision, self.kv_precision, self.runtime)
-        laid, (first, last) = lay_out(plan, self.pools, work), ("shared",) * 2 if self.shared else self.pools
+        laid = lay_out(plan, self.pools, partial(self._work, plan))
+        first, last = ("shared",) * 2 if self.shared else self.pools
         reading, writing = laid[first], laid[last]
         plan.occupy(np.union1d(reading.gpus, writing.gpus))
         plan.assume(*self.model.idle_keys(plan.job))

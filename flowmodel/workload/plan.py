@@ -222,12 +222,19 @@ class Plan:
         hosts = (
             take(self.fabric, self.hosts, chosen, spans, self.claims) if isinstance(chosen, int) else hosts
         )
+        self.runs_on(hosts)
+        return hosts
+
+    def runs_on(self, hosts: IntArray, *, apart: bool = False) -> None:
+        """Make ``fabric`` have servers of these endpoints' kind, or of the slowest that the item has so far.
+
+        Endpoints that compute ``apart`` from the item's others do not wait for those.
+        """
         if (servers := self.fabric.servers) and servers.kinds:
             self._selected = np.append(self._selected, hosts)
             self.fabric = self.draft.fabric.seen_from(self._selected)
-            if len(servers.kinds_at(self._selected)) > 1:
+            if len(servers.kinds_at(hosts if apart else self._selected)) > 1:
                 self.assume(MIXED, code="mixed-servers")
-        return hosts
 
     def host(self, chosen: Host, key: str) -> int:
         """The one endpoint that the item's field ``key`` names."""

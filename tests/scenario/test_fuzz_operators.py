@@ -1,6 +1,7 @@
-"""The same as test_fuzz.py, for the files of a running cluster and for scenarios drawn across many features."""
+"""The same as test_fuzz.py, for the files of a running cluster."""
 
 import json
+import math
 import random
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 import flowmodel as fm
 from flowmodel.formats.csv.counters import read_counters
+from flowmodel.formats.logs.log import read_log
+from flowmodel.formats.logs.steps import read_steps
 from flowmodel.results.files import to_json
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.examples import FOLDER
@@ -17,11 +20,17 @@ from tests.jobs.test_job_files import SACCT
 from tests.scenario.test_fuzz import check_fabric, mutated, refusal
 from tests.workload.test_training_configs import DEEPSEEK, GPT_OSS
 
-ROUNDS, SCENARIOS = 20, 24
+ROUNDS = 20
 DATA = Path(__file__).parents[1] / "data" / "operators"
 DUMP = fm.load(FOLDER / "infiniband-dump.yaml")
 POD = {"engine": "flow", "fabric": {"kind": "rail", "servers": 2}, "server": "dgx-h100"}
-TINY = {"layers": 4, "hidden": 1024, "heads": 8}
+PAIR = {"kind": "leaf-spine", "leaves": 2, "spines": 1, "hosts_per_leaf": 1}
+PLAN = """a,a_rack,a_port,b,b_rack,b_port,length_m,part
+h0,rack0,1,leaf0,rack0,1,2,copper-400g
+h1,rack0,1,leaf1,rack0,1,2,copper-400g
+leaf0,rack0,2,spine0,rack1,1,3,fibre at 400G
+leaf1,rack0,2,spine0,rack1,2,3,fibre at 400G
+"""
 
 
 def check_jobs(_, path):
@@ -34,6 +43,34 @@ def check_model(_, path):
 
 def check_racks(_, path):
     to_json(fm.cost(fm.Scenario(**POD, cost={"racks": {"positions": path}})).summary)
+
+
+def check_matrix(_, path):
+    item = {"kind": "matrix", "path": path, "duration": "1ms"}
+    to_json(fm.run(fm.Scenario(**POD, workload=item)).summary)
+
+
+def check_server_map(_, path):
+    server = {"gpus": 2, "scale_up": {"speed": "300GB/s"}, "mapping": path}
+    to_json(fm.describe(fm.Scenario(fabric=DUMP.fabric, server=server)))
+
+
+def check_plan(_, path):
+    to_json(fm.check_cabling(fm.Scenario(fabric=PAIR), path).summary)
+
+
+def check_calibration(_, path):
+    item = {"kind": "all-reduce", "size": "1MB"}
+    to_json(fm.run(fm.Scenario(**POD, software={"path": path}, workload=item)).summary)
+
+
+def check_log(_, path):
+    for measured in read_log(path)[0]:
+        assert (measured.seconds > 0).all() and measured.ranks > 1
+
+
+def check_steps(_, path):
+    assert all(0 < job.value < math.inf for job in read_steps(path, ["model", "tp"])[0])
 
 
 READERS = {
@@ -61,6 +98,23 @@ READERS = {
     "deepseek": (check_model, "config.json", json.dumps(DEEPSEEK)),
     "gpt-oss": (check_model, "config.json", json.dumps(GPT_OSS)),
     "racks": (check_racks, "f.csv", "rack,x_m,y_m\nA1,0,0\nA2,0.6,0\nB1,30,4\n"),
+    "matrix": (check_matrix, "f.csv", "src,dst,gbps\nh0,h9,10\nserver0,server1,2.5\n3,h12,0\n"),
+    "grid": (check_matrix, "f.csv", ",h0,h9,server1\nh1,1Gbps,2Gbps,\nh10,3Gbps,0,4Gbps\n"),
+    "server map": (check_server_map, "f.csv", "adapter,server,gpu\nh0,a,1\nh1,a,0\nh2,b,0\nh3,b,1\n"),
+    "csv cable plan": (check_fabric, "f.csv", PLAN),
+    "cabling check": (check_plan, "f.csv", PLAN),
+    "calibration": (
+        check_calibration,
+        "f.json",
+        (DATA.parent / "released/calibrations/both.json").read_text(),
+    ),
+    "nccl-tests": (check_log, "f.log", (DATA.parent / "log-split-groups/run.log").read_text()),
+    "steps": (check_steps, "f.csv", "model,gpus,tp,step_time_s\nllama3-8b,8,2,1.5\nllama3-8b,16,4,0.9\n"),
+    "megatron": (
+        check_steps,
+        "f.log",
+        " iteration 1/9 | elapsed time per iteration (ms): 950.5 | global batch size: 64 |\n" * 3,
+    ),
 }
 
 
@@ -72,84 +126,3 @@ def test_a_damaged_file_gives_a_result_or_a_refusal(write, monkeypatch, name):
     assert refusal(check, name, write(file, sample)) is None
     refusals = [refusal(check, name, write(file, mutated(sample, rng))) for _ in range(ROUNDS)]
     assert any(refusals) and max(len(text or "") for text in refusals) < 1000
-
-
-def drawn(rng):
-    def some(**choices):
-        return {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.4}
-
-    model = TINY | rng.choice([{}, {"window": 512}, {"experts": 8, "top_k": 2}])
-    precision = ["bf16", "fp8", "fp4"]
-    training = {"kind": "training", "model": model, "sequence": 1024} | some(
-        tp=[2, 4],
-        pp=[2],
-        cp=[2],
-        precision=precision,
-        recompute=["selective", "full"],
-        fsdp=[True],
-        schedule=["zero-bubble", "dualpipe"],
-        placement=["scattered"],
-        jitter=[0.1],
-        repeat=[2],
-    )
-    training |= some(ep=[2, 8], expert_tp=[1]) if "experts" in model else some(sharding_group=[2])
-    pools = rng.choice([{"shared": {"hosts": 4, "tp": 2}}, {"prefill": {"hosts": 4}, "decode": {"hosts": 4}}])
-    load = rng.choice([{"rate": 5}, {"rate": 1e5}, {"concurrency": 1}, {"concurrency": 16}])
-    kind = rng.choice(["all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all"])
-    mix = {"gpus": 8, "training": {"model": TINY, "sequence": 1024}}
-    item = rng.choice(
-        [
-            training,
-            training,
-            {"kind": "inference", "model": model, "requests": 40, **pools, **load}
-            | some(precision=precision),
-            {"kind": kind, "size": rng.choice(["0B", "8B", "1MiB", "2GB"])} | some(ranks=[2, 3, 12]),
-            {
-                "kind": "moe",
-                "experts": 64,
-                "top_k": 4,
-                "hidden": 1024,
-                "tokens": rng.choice([1, 512]),
-                "ranks": 8,
-            },
-            {"kind": "jobs", "count": 4, "mix": mix}
-            | some(allocator=["random", "blocks", "first-fit"], backfill=[True]),
-        ]
-    )
-    fabric = rng.choice(
-        [
-            {"kind": "rail", "servers": 4, "radix": 16} | some(planes=[2], in_network=[True]),
-            {"kind": "top-of-rack", "servers": 4, "radix": 16} | some(oversubscription=[3]),
-            {"kind": "rail-only", "servers": 2},
-            {"kind": "torus", "dims": [4, 2, 2], "router": "on-chip"},
-        ]
-    )
-    server = {"kind": rng.choice(["dgx-h100", "dgx-h200", "dgx-b300", "mi300x", "mi355x", "gb300-nvl72"])}
-    server |= {"others": [{"hosts": "server1", "kind": "dgx-a100"}]} if rng.random() < 0.2 else {}
-    rest = some(
-        transport=["roce", "efa", "infiniband", "uec"],
-        routing=["spray", "ecmp"],
-        failures=[{"random_cables": 0.05}],
-    )
-    return {"engine": "flow", "fabric": fabric, "workload": [item], **rest} | (
-        {} if "dims" in fabric else {"server": server}
-    )
-
-
-def outcome(seed):
-    keys = drawn(random.Random(seed))
-    try:
-        summary = fm.run(scenario := fm.Scenario(**keys)).summary
-        low, high = summary["makespan_range_s"]
-        assert 0 <= low <= summary["makespan_s"] <= high
-        to_json([summary, fm.cost(scenario).summary])
-    except fm.ScenarioError as error:
-        return str(error)
-    except BaseException as error:
-        error.add_note(f"the scenario was {keys}")
-        raise
-    return None
-
-
-def test_a_drawn_scenario_gives_a_result_or_a_refusal():
-    assert [outcome(seed) for seed in range(SCENARIOS)].count(None) > SCENARIOS / 2

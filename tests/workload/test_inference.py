@@ -327,3 +327,20 @@ def test_warnings_and_units():
 def test_bad_input(keys, message):
     with pytest.raises(fm.ScenarioError, match=message):
         result(**keys)
+
+
+def test_each_pool_computes_on_its_own_kind_of_gpu():
+    def decoding(server, decode, prefill):
+        pools = {"decode": {"hosts": decode}, "prefill": {"hosts": prefill}}
+        item = fm.Inference(model="llama3-8b", requests=160, output=16, rate=1, **pools)
+        result = fm.run(
+            fm.Scenario(fabric={"kind": "rail", "servers": 3}, server=server, workload=item), engine="flow"
+        )
+        return result.operations["tpot_p50_s"][0], "mixed-servers" in {note.code for note in result.notes}
+
+    mixed = {"kind": "dgx-h100", "others": [{"hosts": "server2", "kind": "dgx-a100"}]}
+    quick, slow = (decoding(server, "server0", "server1")[0] for server in ("dgx-h100", "dgx-a100"))
+    assert slow > 1.3 * quick
+    assert decoding(mixed, "server0", "server2") == (pytest.approx(quick, rel=0.01), False)
+    assert decoding(mixed, "server2", "server0") == (pytest.approx(slow, rel=0.01), False)
+    assert decoding(mixed, ["server1", "server2"], 8)[1]

@@ -10,10 +10,9 @@ import numpy as np
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, record, table
 from flowmodel.compiler import compiled
 from flowmodel.engines.common.heap import HEAP, pop, push
-from flowmodel.engines.common.kernels import inlined, source_digest
+from flowmodel.engines.common.kernels import inlined
 from flowmodel.workload.graph import Workload
 
-SOURCES = source_digest()
 TASK = record(
     start="f8",
     finish="f8",
@@ -142,7 +141,7 @@ def times_of(workload: Workload, seconds: FloatArray) -> tuple[FloatArray, Float
 
 
 @compiled(steps=lambda s: 4 * s.tasks.size + s.children.size)
-def _run_delays(s: Schedule, sources: int = SOURCES) -> None:
+def _run_delays(s: Schedule) -> None:
     while next_due(s) < np.inf:
         index = take_next(s)
         begin(s, index)

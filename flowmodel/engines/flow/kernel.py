@@ -9,14 +9,13 @@ The choice is by counted work, never by the clock, so a run repeats exactly. Not
 state lives in the arrays of ``state.py``, and ``advance`` can stop and go on at any event.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flowmodel.arrays import Record
 from flowmodel.compiler import compiled
-from flowmodel.engines.common.kernels import inlined, source_digest
+from flowmodel.engines.common.kernels import inlined
 from flowmodel.engines.common.schedule import begin, end_part, next_due, take_next
 from flowmodel.engines.flow.ends import first_end, place_end, retime_all, settle
 from flowmodel.engines.flow.filling import fill
@@ -24,9 +23,6 @@ from flowmodel.engines.flow.repair import repair, touch
 from flowmodel.engines.flow.state import GONE, OPEN, SAME
 from flowmodel.engines.flow.strides import begin_stride, end_stride
 
-SOURCES = source_digest(
-    *(Path(__file__).with_name(f"{name}.py") for name in ("ends", "filling", "repair", "state", "strides"))
-)
 DONE, BUSY, PAUSED, NEEDS_RATES = range(4)
 MOST_SKIPS = 64
 """The most fresh solves in a row before local repair is tried again."""
@@ -140,7 +136,7 @@ def _steps(s: Any, until: float, most_work: int) -> float:
 
 
 @compiled(error_model="numpy", _nrt=False, steps=_steps)
-def advance(s: Any, until: float, most_work: int, sources: int = SOURCES) -> int:
+def advance(s: Any, until: float, most_work: int) -> int:
     """Run until all is done, the time ``until``, or ``most_work`` in all, and say which."""
     clock = s.clock[0]
     while clock.work < most_work:

@@ -5,7 +5,7 @@ import numpy as np
 from flowmodel.arrays import AnyArray, IntArray
 from flowmodel.compiler import compiled
 from flowmodel.engines.ode.network import Network
-from flowmodel.engines.ode.records import ACCOUNT, EMPTY_BYTES, FINISHED, LATE, SLOT, SOURCE
+from flowmodel.engines.ode.records import ACCOUNT, EMPTY_BYTES, FED, FINISHED, LATE, SLOT, SOURCE
 
 
 class Layout:
@@ -23,7 +23,7 @@ class Layout:
         self._slots, self._accounts = np.zeros(n_hops, SLOT), np.zeros(n_hops, ACCOUNT)
         self._in_order, self._by_row, self._sources = np.arange(n_hops), np.arange(n_hops), np.arange(n_hops)
         self._busy, self._counts = np.zeros(n_queues, np.uint32), np.zeros(n_queues, np.int32)
-        self._stages = np.zeros((n_queues + 1, 2), np.uint32)
+        self._bounds = np.zeros(n_queues + 1, np.uint32)
         self.accounts, self.busy = self._accounts[:0], self._busy[:0]
         self.rebuild(0)
 
@@ -31,24 +31,15 @@ class Layout:
         """Take in the first ``n_listed`` rows of the roster, less those that have finished and drained."""
         rows, hops, queues, gates = (getattr(self._network, n) for n in ("rows", "hops", "queues", "gates"))
         n_live = _call_roll(self.roster[:n_listed], rows, hops, self.accounts, self.archive, self._counts)
-        n_slots, n_busy, n_stages = _list_queues(
-            self._counts, queues, gates, self._busy, self.busy.size, self._stages
-        )
+        n_slots, n_busy = _list_queues(self._counts, queues, gates, self._busy, self.busy.size, self._bounds)
         self.live, self.busy = self.roster[:n_live], self._busy[:n_busy]
         self.slots, self.accounts = self._slots[:n_slots], self._accounts[:n_slots]
-        self.stages = self._stages[: n_stages + 1]
-        """Where each stage begins among the busy queues, and among the slots."""
+        self.bounds = self._bounds[: n_busy + 1]
+        """Where the slots of each busy queue begin."""
         n_sources = _fill_slots(
-            self.live,
-            rows,
-            hops,
-            queues,
-            self.archive,
-            self.slots,
-            self.accounts,
-            self._by_row,
+            self.live, rows, hops, queues, gates, self.archive, self.slots, self.accounts, self._by_row,
             self._sources,
-        )
+        )  # fmt: skip
         self.sources = self._sources[:n_sources]
         """The slots that leave a sender."""
         self.downstream = (self._by_row if self.cyclic else self._in_order)[:n_slots]
@@ -57,7 +48,6 @@ class Layout:
         self.state = np.zeros((1 + self._lossy) * n_slots + 2 * n_busy)
         self.scratch = np.zeros((4, self.state.size))
         """Room for the integrator's stages. Nothing ever writes the drops of a lossless queue."""
-        self.slope = self.scratch[1]
 
 
 @compiled
@@ -81,15 +71,15 @@ def _call_roll(
 
 @compiled
 def _list_queues(
-    counts: AnyArray, queues: AnyArray, gates: AnyArray, busy: AnyArray, n_were_busy: int, stages: AnyArray
-) -> tuple[int, int, int]:
+    counts: AnyArray, queues: AnyArray, gates: AnyArray, busy: AnyArray, n_were_busy: int, bounds: AnyArray
+) -> tuple[int, int]:
     for place in range(n_were_busy):
         if counts[busy[place]] == 0:
             queue, gate = queues[busy[place]], gates[busy[place]]
             queue.first = queue.stop = 0
             queue.backlog = queue.old_backlog = queue.chance = queue.marking = gate.held = gate.idle = 0.0
             gate.open, gate.passed, gate.pooled = 1.0, 1.0, np.inf
-    n_slots = n_busy = n_stages = 0
+    n_slots = n_busy = 0
     for number in range(counts.size):
         if counts[number] == 0:
             continue
@@ -97,13 +87,11 @@ def _list_queues(
         gates[number].shared = n_busy > 0 and queues[before].link == queue.link
         if gates[number].shared:
             gates[before].shared = True
-        if n_busy == 0 or queues[before].stage != queue.stage:
-            stages[n_stages, 0], stages[n_stages, 1] = n_busy, n_slots
-            n_stages += 1
+        bounds[n_busy], gates[number].plain = n_slots, True
         busy[n_busy], queue.first, queue.stop = number, n_slots, n_slots
         n_busy, n_slots, counts[number] = n_busy + 1, n_slots + counts[number], 0
-    stages[n_stages, 0], stages[n_stages, 1] = n_busy, n_slots
-    return n_slots, n_busy, n_stages
+    bounds[n_busy] = n_slots
+    return n_slots, n_busy
 
 
 @compiled
@@ -112,6 +100,7 @@ def _fill_slots(
     rows: AnyArray,
     hops: AnyArray,
     queues: AnyArray,
+    gates: AnyArray,
     archive: AnyArray,
     slots: AnyArray,
     accounts: AnyArray,
@@ -135,6 +124,7 @@ def _fill_slots(
             slot.source, slot.home = base + hop.group, base + hop.home
             slot.sink = base + hop.next_start if hop.next_stop > hop.next_start else row.outlet
             slot.given, slot.most, slot.turns = 0.0, np.inf, row.weight
+            gates[hop.queue].plain &= hop.kind == FED
     for place in range(slots.size):
         if slots[place].kind == SOURCE:
             sources[n_sources] = place

@@ -67,7 +67,7 @@ def build(problem: Problem, step: float | None) -> Network:
         "Use fewer flows, ecmp in place of spray, or leave out 'engine'",
     )
     hops = np.concatenate([paths.hop_records(data, 0), paths.hop_records(acks, n_data)])
-    order, stage = paths.sweep_order(hops[:n_data], data.link, fabric.n_links)
+    order = paths.sweep_order(hops[:n_data], data.link, fabric.n_links)
     place = np.empty(fabric.n_links, np.int64)
     place[order] = np.arange(order.size)
     lane = np.append(problem.lanes, np.zeros(acks.link.size, int))
@@ -91,7 +91,6 @@ def build(problem: Problem, step: float | None) -> Network:
     queues, gates = np.zeros(keys.size, QUEUE), np.zeros(keys.size, GATE)
     queues["link"], queues["tc"] = link, tc
     queues["width"], queues["speed"] = streams.width[link], fabric.capacity[link]
-    queues["stage"] = stage[keys // per_link]
     queues["capacity"] = problem.room[link] * _stretch(problem, link, tc)
     hops["load"] = hops["share"]
     hops["load"][:n_data] /= _stretch(problem, data.link, problem.tc[hops["row"][:n_data]])

@@ -25,11 +25,8 @@ def hop_records(table: Hops, offset: int) -> AnyArray:
     return hops
 
 
-def sweep_order(hops: AnyArray, link: IntArray, n_links: int) -> tuple[IntArray, IntArray]:
-    """The links, each after those that feed it, and the stage of each place in that order.
-
-    No link feeds another of its stage. Where links form a cycle, it is cut at one that is already partly fed.
-    """
+def sweep_order(hops: AnyArray, link: IntArray, n_links: int) -> IntArray:
+    """The links, each after those that feed it. Where links form a cycle, it is cut at one that is partly fed."""
     starts, members = group(link, n_links)
     unfed = np.bincount(link[hops["kind"] != SOURCE], minlength=n_links)
     return _sort_links(hops, starts, members, link, unfed)
@@ -38,9 +35,9 @@ def sweep_order(hops: AnyArray, link: IntArray, n_links: int) -> tuple[IntArray,
 @compiled
 def _sort_links(
     hops: AnyArray, starts: IntArray, members: IntArray, link: IntArray, unfed: IntArray
-) -> tuple[IntArray, IntArray]:
+) -> IntArray:
     """Kahn's algorithm. ``unfed`` counts each link's hops that still wait for a feeder."""
-    order, stage = np.zeros(unfed.size, np.int64), np.zeros(unfed.size, np.int64)
+    order = np.zeros(unfed.size, np.int64)
     joined, touched = np.zeros(hops.size, np.int64), np.zeros(hops.size, np.int64)
     placed = n_touched = cut = spare = 0
     for one in range(unfed.size):
@@ -52,7 +49,7 @@ def _sort_links(
             one = touched[cut] if cut < n_touched else spare
             cut, spare = cut + (cut < n_touched), spare + (cut >= n_touched)
             if unfed[one] > 0:
-                unfed[one], order[placed], stage[placed] = 0, one, stage[max(placed - 1, 0)] + 1
+                unfed[one], order[placed] = 0, one
                 placed += 1
         for member in range(starts[order[done]], starts[order[done] + 1]):
             hop = hops[members[member]]
@@ -65,9 +62,9 @@ def _sort_links(
                     touched[n_touched] = link[onward]
                     n_touched += 1
                     if unfed[link[onward]] == 0:
-                        order[placed], stage[placed] = link[onward], stage[done] + 1
+                        order[placed] = link[onward]
                         placed += 1
-    return order, stage
+    return order
 
 
 def mark_late(hops: AnyArray) -> None:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import AnyArray, FloatArray, IntArray
+from flowmodel.arrays import AnyArray, FloatArray, IntArray, record, table
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.interface import MOST_STREAMS, LinkTotals, Traces
 from flowmodel.engines.ode.network import Network
 
@@ -15,6 +16,8 @@ TRACED_LINKS = 128
 TRACED_TASKS = 64
 CANDIDATES = 2048
 """The busiest links that are watched. The traces keep those of them that queued or paused most."""
+MOST_SAMPLES = 4 * BINS + 1
+SAMPLED = record(count="i8", spacing="f8", due="f8")
 
 
 class Watched(NamedTuple):
@@ -36,44 +39,70 @@ def watched(network: Network, load: FloatArray) -> Watched:
     return Watched(busiest, rows, task[rows], max(load.max(initial=0.0) / BINS, 1e-9))
 
 
+class Samples(NamedTuple):
+    tally: AnyArray
+    """One record."""
+    queues: IntArray
+    rows: IntArray
+    times: FloatArray
+    totals: FloatArray
+    """At each of those, the area, marks and pauses of ``queues``, and then what ``rows`` have delivered."""
+
+
+@kernel
+def sample(samples: Samples, queues: AnyArray, rows: AnyArray, now: float) -> None:
+    tally, chosen, n = samples.tally[0], samples.queues, samples.queues.size
+    totals, samples.times[tally.count] = samples.totals[tally.count], now
+    for at in range(n):
+        queue = queues[chosen[at]]
+        totals[at], totals[n + at], totals[2 * n + at] = queue.area, queue.marks, queue.paused
+    for at, number in enumerate(samples.rows):
+        totals[3 * n + at] = rows[number].delivered
+    tally.count, tally.due = tally.count + 1, now + tally.spacing
+
+
 class Recorder:
     """Samples running totals, and thins the samples by half whenever there are too many."""
 
     def __init__(self, network: Network, watch: Watched, payload: FloatArray, now: float) -> None:
         """``payload`` is that of all of each row's messages."""
-        self._network, self.watch, queues = network, watch, network.queues
-        self._queues = np.flatnonzero(np.isin(queues["link"], watch.links))
-        self._rows = np.flatnonzero(np.isin(network.rows["stream"], watch.streams))
-        self._useful = payload[self._rows] / np.maximum(network.wire[self._rows], 1e-30)
-        self._columns = [(queues[name], self._queues) for name in ("area", "marks", "paused")]
-        self._columns.append((network.rows["delivered"], self._rows))
-        self._spacing = watch.spacing
-        self._times: list[float] = []
-        self._samples: list[list[FloatArray]] = []
-        self.due = 0.0
+        self._network, self.watch = network, watch
+        queues = np.flatnonzero(np.isin(network.queues["link"], watch.links))
+        rows = np.flatnonzero(np.isin(network.rows["stream"], watch.streams))
+        self._useful = payload[rows] / np.maximum(network.wire[rows], 1e-30)
+        tally, totals = table(SAMPLED, 1, spacing=watch.spacing), np.empty((0, 3 * queues.size + rows.size))
+        self.samples = Samples(tally, queues, rows, np.empty(0), totals)
         self.sample(now)
 
     def sample(self, now: float) -> None:
-        self._times.append(now)
-        self._samples.append([column[chosen] for column, chosen in self._columns])
-        if len(self._times) > 4 * BINS:
-            self._spacing = max(2 * self._spacing, now / (2 * BINS))
-            _, first = np.unique(np.array(self._times) // self._spacing, return_index=True)
-            kept = np.union1d(first, np.append(first[1:], len(self._times)) - 1)
+        self.make_room()
+        sample(self.samples, self._network.queues, self._network.rows, now)
+
+    def make_room(self) -> None:
+        """For one more sample."""
+        tally, _, _, times, totals = self.samples
+        if (count := tally["count"][0]) == MOST_SAMPLES:
+            spacing = max(2 * tally["spacing"][0], times[-1] / (2 * BINS))
+            _, first = np.unique(times // spacing, return_index=True)
+            kept = np.union1d(first, np.append(first[1:], count) - 1)
             if kept.size > 3 * BINS:
                 kept = np.union1d(first, kept[-1])
-            self._times, self._samples = [self._times[i] for i in kept], [self._samples[i] for i in kept]
-        self.due = now + self._spacing
+            tally[0] = kept.size, spacing, times[-1] + spacing
+            times[: kept.size], totals[: kept.size] = times[kept], totals[kept]
+        elif count == times.size:
+            size = min(max(4 * count, BINS // 8), MOST_SAMPLES)
+            self.samples = self.samples._replace(
+                times=np.empty(size), totals=np.empty((size, totals.shape[1]))
+            )
+            self.samples.times[:count], self.samples.totals[:count] = times, totals
 
     def rises(self, edges: FloatArray) -> list[FloatArray]:
         """In each bin: the watched links' queued byte-seconds, marks and pauses, and the streams' payload."""
-        network, watch = self._network, self.watch
-        area, marks, paused, delivered = (
-            _rise(edges, np.array(self._times), np.array(series))
-            for series in zip(*self._samples, strict=True)
-        )
-        owner = np.searchsorted(watch.links, network.queues["link"][self._queues])
-        stream = np.searchsorted(watch.streams, network.rows["stream"][self._rows])
+        network, watch, (tally, queues, rows, times, totals) = self._network, self.watch, self.samples
+        rises = _rise(edges, times[: tally["count"][0]], totals)
+        area, marks, paused, delivered = np.split(rises, queues.size * np.arange(1, 4), axis=1)
+        owner = np.searchsorted(watch.links, network.queues["link"][queues])
+        stream = np.searchsorted(watch.streams, network.rows["stream"][rows])
         return [
             *(_per_link(np.add, series, owner, watch.links.size) for series in (area, marks)),
             _per_link(np.maximum, paused, owner, watch.links.size),

@@ -141,6 +141,7 @@ GATE = record(
     shared="?",  # whether another class is busy on its link
     ordered="?",  # whether it is long enough to be served from its head in this step
     lossy="?",
+    plain="?",  # whether all its slots are FED
     level="f8",  # its far end pauses it half of the time when holding level + alpha * free pool
     alpha="f4",
     reserve="f4",
@@ -167,7 +168,6 @@ QUEUE = record(
     notifier="u1",
     marks_roots_only="?",
     marked_part="f4",
-    stage="i4",  # the queues of one stage do not feed each other
     width="f4",  # the links that it stands for
     speed="f8",  # of one of them
     capacity="f8",
@@ -204,6 +204,9 @@ TALLY = record(
     needed="f8",  # the seconds that the link needs for those that have arrived since
 )
 """The busy period of one queue, or of all the classes of one link."""
+
+ACK_HOP = record(link="u4", share="f4")
+"""A hop on the way back. Its link is numbered among those that have a queue."""
 
 SWITCH = record(pool="f8", used="f8")
 

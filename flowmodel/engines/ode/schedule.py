@@ -4,14 +4,12 @@ import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
 from flowmodel.compiler import compiled
-from flowmodel.engines.common.kernels import source_digest
 from flowmodel.engines.common.lockstep import Lockstep, arrive, start, task_of
 from flowmodel.engines.common.schedule import next_due, peek, take_next
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import SENDING
 
-SOURCES = source_digest()
 JITTER = 0.06
 """Fluid streams that are alike would stay in step for ever, where the order of packets in a queue lets them drift.
 So once a task has met a queue, the gaps between its rounds vary by this part. It was fitted to rings."""
@@ -25,18 +23,17 @@ class Starts:
         self._row_of = np.full(lockstep.streams.size, -1)
         self._row_of[network.rows["stream"]] = np.arange(network.rows.size)
         self._resumed = np.zeros((2, network.rows.size), np.int64)
-        self.due = -np.inf
-        """The time from which ``advance`` would start something."""
-        self.next_start = 0.0
 
-    def advance(self, now: float, finished: IntArray, finish: FloatArray) -> tuple[int, int, IntArray]:
-        """End the messages of the ``finished`` rows, and begin those that are due.
+    def advance(
+        self, now: float, finished: IntArray, finish: FloatArray, clock: Record
+    ) -> tuple[int, int, IntArray]:
+        """End the messages of the ``finished`` rows, begin those that are due, and tell the clock of the next.
 
         Returns the roster's length, how many rows began, and two lists: the rows whose connection has carried a
         message before, and the rows that sent those.
         """
         layout, network = self._layout, self._network
-        n_listed, n_begun, n_resumed, self.due, self.next_start = _advance(
+        n_listed, n_begun, n_resumed, clock["starts_due"], clock["next_start"] = _advance(
             now, finished, finish, layout.roster, layout.live.size, network.rows, network.hops, network.queues,
             self._row_of, network.latest, self._resumed, self.lockstep,
         )  # fmt: skip
@@ -66,7 +63,6 @@ def _advance(
     latest: IntArray,
     resumed: IntArray,
     lockstep: Lockstep,
-    sources: int = SOURCES,
 ) -> tuple[int, int, int, float, float]:
     schedule, n_begun, n_resumed = lockstep.schedule, 0, 0
     for number in finished:

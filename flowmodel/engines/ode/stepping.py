@@ -1,27 +1,26 @@
-"""The loop over steps, for as long as the fabric stays as it is."""
+"""A run for as long as the fabric stays as it is: the compiled loop, and all that it asks to have done."""
 
 import numpy as np
 
 from flowmodel.arrays import AnyArray, IntArray
 from flowmodel.engines.common.lockstep import Lockstep
 from flowmodel.engines.interface import Progress
+from flowmodel.engines.ode import loop
 from flowmodel.engines.ode.cautions import check_resending
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
-from flowmodel.engines.ode.queues.accounts import settle
-from flowmodel.engines.ode.queues.order import Order
 from flowmodel.engines.ode.queues.plant import Plant
-from flowmodel.engines.ode.queues.probes import Probes
-from flowmodel.engines.ode.queues.senders import Senders
+from flowmodel.engines.ode.queues.probes import room_needed
 from flowmodel.engines.ode.recorder import Recorder, Watched
-from flowmodel.engines.ode.records import FINISHED, SENDING, WAITING
+from flowmodel.engines.ode.records import FINISHED, PROBE, SENDING, WAITING
 from flowmodel.engines.ode.schedule import Starts
-from flowmodel.engines.ode.work import HOPS_PER_STEP
+from flowmodel.engines.ode.state import laid_out, new_fluid
 from flowmodel.errors import SolverError
 from flowmodel.mechanisms.balancing.entropies.fluid import UnevenSpray
 from flowmodel.mechanisms.balancing.fluid import Balancer
 from flowmodel.mechanisms.balancing.spec import BY_ENTROPY, BY_FEEDBACK, IN_TURN
+from flowmodel.mechanisms.congestion.dcqcn.fluid import NIC, RULES, NicDcqcn
 from flowmodel.mechanisms.congestion.window.fluid import Window
 from flowmodel.mechanisms.host.fluid import HostLimits
 from flowmodel.mechanisms.link.pfc.deadlock import check_deadlock
@@ -32,11 +31,6 @@ from flowmodel.problem.problem import Problem
 from flowmodel.seeds import derive, generator
 from flowmodel.units import format_time
 
-GROWTH = 4.0
-"""While nothing changes, each tick may be this many times as long as the one before."""
-SPENT_SHARE = 0.125
-"""The part of the live rows that may have finished before they are cleared away."""
-STEPS_PER_REPORT = 64
 STEPS_PER_DEADLOCK_CHECK = 8
 
 
@@ -80,8 +74,7 @@ class Stepper:
         self.starts = Starts(lockstep, network, layout)
         if network.gates["loop"].any():
             self.controls.append(PauseFrames(network, layout))
-        hosts = HostLimits(network, problem.host_seconds) if problem.host_seconds.nnz else None
-        self.senders, self.order = Senders(network, layout, hosts), Order(network, layout)
+        self.hosts = HostLimits(network, problem.host_seconds) if problem.host_seconds.nnz else None
         self.balancer = self.grants = None
         if (network.rows["choice"] != IN_TURN).any():
             self.balancer = Balancer(
@@ -89,33 +82,44 @@ class Stepper:
             )
         if problem.policy.schedules:
             self.grants = Grants(network, layout)
-        self.plant = Plant(network, layout, tolerance)
-        self.probes = Probes(network, layout, derive(problem.seed, "ode"))
         self.recorder = Recorder(network, watch, problem.streams.size, now)
-        self.began = self.now = self.tick_end = self.calm_until = self.controls_due = self.deadlock_due = now
-        self.tick, self.stop = network.step, np.inf
-        self.n_finished = self.n_spent = self.work = 0
+        self.fluid = new_fluid(
+            network, layout, self.recorder.samples, tolerance, derive(problem.seed, "ode"), now
+        )
+        self.plant = Plant(network, layout, self.fluid.rtol, self.fluid.atol)
+        self.began, self.clock = now, self.fluid.clock[0]
         self._has_connections = network.rows["reused"].any()
+
+    @property
+    def work(self) -> int:
+        return int(self.clock["work"])
 
     def run(self, progress: Progress, until: float = np.inf, most_work: float = np.inf) -> bool:
         """Go on until the time ``until``, and return whether all is done."""
-        rows, total, n_steps = self.network.rows, max(self.network.wire.sum(), 1.0), 0
-        self.stop = until
-        while self._change_rows() and self.now < until:
-            if self.now >= self.tick_end:
-                self._begin_tick()
-            self._take_step()
-            if self.now >= self.recorder.due:
-                self.recorder.sample(self.now)
-            n_steps, self.work = n_steps + 1, self.work + self.layout.slots.size + HOPS_PER_STEP
-            if self.work > most_work:
-                raise OutOfWork
-            if n_steps % (STEPS_PER_REPORT + rows.size // self.layout.slots.size) == 0:
-                check_resending(self.network)
-                progress(min(rows["delivered"].sum() / total, 1.0))
-        self.recorder.sample(self.now)
+        clock, calls, total = self.clock, self._calls(), max(self.network.wire.sum(), 1.0)
+        clock["stop"], clock["most_work"], clock["starts_due"] = until, most_work, -np.inf
+        while True:
+            match loop.advance(self.fluid, calls):
+                case loop.STEER:
+                    self._steer(calls.each_tick and clock["ticked"])
+                case loop.CHANGE_ROWS:
+                    if not self._change_rows() or clock["now"] >= until:
+                        break
+                case loop.CALL_SCIPY:
+                    self.plant.advance(clock["until"] - clock["now"], clock["smooth"])
+                case loop.GRANT if self.grants:
+                    self.grants.share(clock["until"] - clock["now"])
+                case loop.LOOK_BACK:
+                    self._check()
+                    progress(min(self.network.rows["delivered"].sum() / total, 1.0))
+                case loop.MAKE_ROOM:
+                    self._make_room()
+                case loop.TOO_COARSE:
+                    message = f"at {format_time(clock['now'])} the clock is too coarse for a step."
+                    raise SolverError(f"{message} Use the flow engine.", "engine")
+        self.recorder.sample(clock["now"])
         self.layout.rebuild(self.layout.live.size)
-        return not self.layout.live.size and self.starts.due == np.inf
+        return not self.layout.live.size and clock["starts_due"] == np.inf
 
     def take_over(self, old: "Stepper") -> None:
         """Go on from a run on other paths. What was still in its queues is sent again."""
@@ -134,39 +138,87 @@ class Stepper:
         used = np.flatnonzero(were["state"] != WAITING)
         network.latest[rows["connection"][used]] = used
         self.layout.roster[: sending.size] = sending
-        self.layout.rebuild(sending.size)
+        self._rebuild(sending.size)
         for control in self.controls:
             control.resume(sending, *np.zeros((2, sending.size)))
 
     def _kept(self) -> list[AnyArray]:
         return [self.network.rows["limit"], *(state for control in self.controls for state in control.kept)]
 
+    def _calls(self) -> loop.Calls:
+        others, latest = (bool(self.balancer or self.hosts), bool(self.grants)), self.network.latest
+        match self.controls:
+            case [NicDcqcn() as only]:
+                return loop.Calls(False, *others, only.tc, only.nics, only.rules, latest)
+        return loop.Calls(bool(self.controls), *others, -1, np.zeros(0, NIC), np.zeros(0, RULES), latest)
+
+    @property
+    def _flying(self) -> AnyArray:
+        return self.fluid.probes[: self.clock["n_probes"]]
+
+    def _steer(self, with_controls: bool) -> None:
+        clock, live = self.clock, self.layout.live
+        if with_controls:
+            tick = clock["now"], clock["tick_end"], live, self._flying
+            clock["controls_due"] = min(control.update(*tick) for control in self.controls)
+        if self.balancer:
+            self.balancer.split(clock["now"])
+        if self.hosts:
+            self.hosts.share(live)
+
+    def _check(self) -> None:
+        clock = self.clock
+        if clock["paused"] and clock["now"] >= clock["deadlock_due"]:
+            check_deadlock(clock["now"], self.problem.fabric, self.network, self.layout)
+            clock["deadlock_due"] = clock["now"] + STEPS_PER_DEADLOCK_CHECK * self.network.step
+        if clock["work"] > clock["most_work"]:
+            raise OutOfWork
+        check_resending(self.network)
+
+    def _make_room(self) -> None:
+        probes, flying = self.fluid.probes, self._flying
+        if (needed := room_needed.py_func(flying.size, self.layout.slots.size)) > probes.size:
+            probes = np.empty(2 * needed, PROBE)
+            probes[: flying.size] = flying
+        self.recorder.make_room()
+        self.fluid = self.fluid._replace(probes=probes, samples=self.recorder.samples)
+
+    def _rebuild(self, n_listed: int) -> None:
+        self.layout.rebuild(n_listed)
+        self.fluid = self.fluid._replace(**laid_out(self.layout))
+
     def _change_rows(self) -> bool:
         """Start and clear away rows, and skip any time in which none is live. Returns whether any is left."""
-        layout, starts, probes = self.layout, self.starts, self.probes
+        layout, clock = self.layout, self.clock
         while True:
-            n_live, n_listed, n_begun = layout.live.size, layout.live.size, 0
-            if self.n_finished or self.now >= starts.due:
-                finished = probes.finished[: self.n_finished]
-                n_listed, n_begun, (resumed, before) = starts.advance(self.now, finished, probes.finish)
+            now, n_live, n_listed, n_begun = clock["now"], layout.live.size, layout.live.size, 0
+            if clock["n_finished"] or now >= clock["starts_due"]:
+                finished = self.fluid.finished[: clock["n_finished"]]
+                n_listed, n_begun, (resumed, before) = self.starts.advance(
+                    now, finished, self.fluid.finish, clock
+                )
                 if resumed.size:
                     self._resume(resumed, before)
-            is_stale = n_listed > n_live or self.n_spent > SPENT_SHARE * n_live
+            is_stale = n_listed > n_live or clock["n_spent"] > loop.SPENT_SHARE * n_live
             if is_stale:
-                layout.rebuild(n_listed)
+                self._rebuild(n_listed)
             if is_stale or n_begun:
-                self.calm_until, self.tick_end = self.now, min(self.tick_end, self.now + self.network.step)
-            self.n_finished = self.n_spent = 0
+                clock["calm_until"], clock["tick_end"] = now, min(clock["tick_end"], now + self.network.step)
+            clock["n_finished"] = clock["n_spent"] = 0
             if layout.live.size:
                 return True
-            self.recorder.sample(self.now)
-            if starts.due == np.inf or self.now >= self.stop:
+            self._sample()
+            if clock["starts_due"] == np.inf or now >= clock["stop"]:
                 return False
-            wakes = min(starts.next_start, self.stop)
-            for control in self.controls if self._has_connections and probes.flying.size else ():
-                control.update(self.now, wakes, layout.live, probes.flying)
-            self.now = wakes
-            self.recorder.sample(self.now)
+            clock["now"] = min(clock["next_start"], clock["stop"])
+            for control in self.controls if self._has_connections and clock["n_probes"] else ():
+                control.update(now, clock["now"], layout.live, self._flying)
+            self._sample()
+
+    def _sample(self) -> None:
+        self.recorder.sample(self.clock["now"])
+        if self.recorder.samples is not self.fluid.samples:
+            self._make_room()
 
     def _resume(self, rows: IntArray, before: IntArray) -> None:
         """Give rows the state in which their connections' last messages left them."""
@@ -174,35 +226,7 @@ class Stepper:
             for state in self._kept():
                 state[rows[heirs]] = state[before[heirs]]
         ended = self.network.rows["state"][before] == FINISHED
-        idle = np.maximum(self.now - self.probes.finish[before], 0.0) * (ended | ~heirs)
+        idle = np.maximum(self.clock["now"] - self.fluid.finish[before], 0.0) * (ended | ~heirs)
         rest = self.problem.workload.rest[self.network.rows["task"][rows]] * ~heirs
         for control in self.controls:
             control.resume(rows, idle, rest)
-
-    def _begin_tick(self) -> None:
-        quiet = min(self.calm_until, self.controls_due, self.starts.next_start) - self.now
-        self.tick = max(self.network.step, min(quiet, GROWTH * self.tick))
-        self.tick_end, self.controls_due = self.now + self.tick, np.inf
-        for control in self.controls:
-            due = control.update(self.now, self.tick_end, self.layout.live, self.probes.flying)
-            self.controls_due = min(self.controls_due, due)
-
-    def _take_step(self) -> None:
-        now = self.now
-        if self.balancer:
-            self.balancer.split(now)
-        until = self.senders.plan(now, min(self.tick_end, self.starts.next_start, self.stop), self.tick_end)
-        duration = until - now
-        if not duration > 0:
-            message = f"at {format_time(now)} the clock is too coarse for a step. Use the flow engine."
-            raise SolverError(message, "engine")
-        smooth = self.order.begin_step(duration)
-        if self.grants:
-            self.grants.share(duration)
-        state = self.plant.advance(self.layout.state, duration, smooth)
-        calm, self.n_spent, paused = settle(now, duration, state, self.network, self.layout)
-        self.n_finished, probes_due = self.probes.follow(now, duration)
-        self.now, self.calm_until = until, min(until + calm, probes_due)
-        if paused and self.layout.cyclic and until >= self.deadlock_due:
-            check_deadlock(until, self.problem.fabric, self.network, self.layout)
-            self.deadlock_due = until + STEPS_PER_DEADLOCK_CHECK * self.network.step

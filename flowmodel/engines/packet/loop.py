@@ -1,10 +1,8 @@
 """The event loop, and a packet's life on one link: it is sent, and it arrives whole."""
 
-from pathlib import Path
-
 from flowmodel.arrays import Record
 from flowmodel.compiler import by_reference, compiled
-from flowmodel.engines.common.kernels import kernel, source_digest
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.packet import events, hosts, ports, state
 from flowmodel.engines.packet.events import append, schedule, take_first, uniform
 from flowmodel.engines.packet.state import ACK, DATA, HEADER, NONE, NOTIFICATION, USE_WINDOW, Sim
@@ -16,11 +14,6 @@ from flowmodel.mechanisms.link.voq import packet as voqs
 from flowmodel.mechanisms.recovery import packet as recovery
 from flowmodel.mechanisms.recovery.trimming import packet as trimming
 
-SOURCES = source_digest(
-    *Path(__file__).parent.glob("*.py"),
-    *Path(__file__).parents[2].glob("mechanisms/**/packet.py"),
-    *Path(__file__).parents[2].glob("mechanisms/**/spec.py"),
-)
 SPARE_PACKETS = 16
 """More than one event can use."""
 
@@ -182,7 +175,7 @@ def sample(sim: Sim, time: float) -> None:
 
 
 @compiled(error_model="numpy", _nrt=False)
-def advance(sim: Sim, budget: int, until: float, sources: int = SOURCES) -> None:
+def advance(sim: Sim, budget: int, until: float) -> None:
     """Handle up to ``budget`` events. Stop early at the end, at the time ``until``, or if an array needs more room."""
     sim = by_reference(sim)
     clock = sim.clock[0]

@@ -37,7 +37,7 @@ class Collective(NamedTuple):
                 phase, streams=phase.streams._replace(src=phase.streams.dst, dst=phase.streams.src)
             )
         else:
-            member = np.argsort(layout.host)[np.argsort(np.argsort(hosts))]
+            member = layout.members_of(hosts)
             src, dst, share = self.pairs
             phase = exchange(layout, member[src], member[dst], share, 0.0, int(np.bincount(src).max()))
         with plan.communicators(hosts[None, :]):

@@ -67,7 +67,7 @@ class Costs:
         return np.minimum(message, CHUNKS[SIMPLE]) if is_chunked else message
 
     @cached_property
-    def _busiest(self) -> FloatArray:
+    def busiest(self) -> FloatArray:
         """Rows for the scale-up links and the NICs: the largest share that one of them carries one way."""
         layout, n = self.layout, self.layout.host.size
         streams, place = self._streams, layout.block * layout.fabric.n_endpoints
@@ -89,10 +89,10 @@ class Costs:
         return load.reshape(2, 2, -1, layout.n).max(axis=(0, 3))
 
     @cached_property
-    def _drain(self) -> tuple[FloatArray, FloatArray]:
+    def drain(self) -> tuple[FloatArray, FloatArray]:
         """The time that the scale-up links need, and the time that the NICs do."""
         rate, message = self.phase.rate or nic_rate(self.layout), np.maximum(self.message, 1e-9)
-        local, remote = self._busiest * self.size
+        local, remote = self.busiest * self.size
         on_wire = self.plan.transport.wire_bytes(message) / message
         return local / scale_up_rate(self.layout), remote / rate * on_wire
 
@@ -111,7 +111,7 @@ class Costs:
 
     @cached_property
     def load(self) -> Load:
-        (local, remote), phase, spans = self._drain, self.phase, self.network_steps > 0
+        (local, remote), phase, spans = self.drain, self.phase, self.network_steps > 0
         hops = self.local_steps * self._scale_up_delay - self.delays * ~spans
         is_ring = phase.algorithm == RING and phase.kind != BROADCAST
         flags = (is_ring, phase.is_tree, phase.algorithm is None, phase.algorithm in (NVLS, COLLNET))
@@ -154,10 +154,10 @@ class Costs:
         else:
             busy, steps = seconds(self.load, self.pipeline, software)
         # A step takes no less than the delay that the engines give it.
-        return busy - np.maximum(*self._drain), np.maximum(steps, 0)
+        return busy - np.maximum(*self.drain), np.maximum(steps, 0)
 
     def _on_ramp(self, software: Software) -> tuple[FloatArray, FloatArray]:
-        (local, remote), phase = self._drain, self.phase
+        (local, remote), phase = self.drain, self.phase
         efficiency = software.efficiency * (software.tree_efficiency if phase.is_tree else 1.0)
         busy = np.maximum(local / (self._reduction * software.local_efficiency), remote / efficiency)
         busy = np.maximum(busy, self._reducing) if software.kind == "nccl" else busy
@@ -185,4 +185,4 @@ class Costs:
 
     def time(self, software: Software | None = None) -> FloatArray:
         """The time alone, without the launch. The software is the plan's by default."""
-        return np.maximum(*self._drain) + self.overhead(software or self.plan.draft.software) + self.delays
+        return np.maximum(*self.drain) + self.overhead(software or self.plan.draft.software) + self.delays

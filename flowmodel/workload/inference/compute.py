@@ -128,15 +128,11 @@ class Work:
             + HIDDEN_PASSES * tokens * hidden * ACTIVATION_BYTES / gpu.bandwidth
             + (SMALL_KERNELS + LATENT_KERNELS * bool(model.latent)) * self.runtime.kernel
         )
-        dense = self._feed_forward(tokens, (model.ffn or 4 * hidden) / tp)
+        dense = self._feed_forward(tokens, model.ffn_width / tp)
         sparse = gpu.matmul(tokens, hidden, model.experts) + EXPERT_KERNELS * self.runtime.kernel
         if model.shared_experts:
-            sparse += self._feed_forward(tokens, model.shared_experts * self._expert_width / tp)
+            sparse += self._feed_forward(tokens, model.shared_experts * model.expert_width / tp)
         return model.layers * layer + (model.layers - model.moe_layers) * dense + model.moe_layers * sparse
-
-    @property
-    def _expert_width(self) -> int:
-        return self.model.expert_ffn or self.model.ffn or 4 * self.model.hidden
 
     def _on_experts(self, tokens: float) -> float:
         """The routed experts of the busiest GPU, for the tokens of the replica. Those that none chose are not read."""
@@ -145,7 +141,7 @@ class Work:
             return 0.0
         chosen = max(model.experts / self.ep * (1 - (1 - model.top_k / model.experts) ** tokens), 1)
         copies = max(tokens * model.top_k * self.imbalance / self.ep, 1)
-        width = self._expert_width * self.ep / self.n_gpus
+        width = model.expert_width * self.ep / self.n_gpus
         gathering = (
             4 * copies * model.hidden * ACTIVATION_BYTES / self.roofline.bandwidth
         )  # in, and out again

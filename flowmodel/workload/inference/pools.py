@@ -52,10 +52,12 @@ class Replicas(NamedTuple):
         return f"{len(self.gpus):,} replica(s) with tp {self.work.tp} and ep {self.work.ep}"
 
 
-def lay_out(plan: Plan, pools: Mapping[str, Pool], work: Work) -> dict[str, Replicas]:
+def lay_out(
+    plan: Plan, pools: Mapping[str, Pool], work_on: Callable[[IntArray], Work]
+) -> dict[str, Replicas]:
     """The pools, by name. Named hosts are taken first, then counts from those that are left, and then the rest.
 
-    ``work`` is for any ``tp`` and ``ep``.
+    ``work_on`` gives the work on some GPUs, for any ``tp`` and ``ep``.
     """
     fabric, left = plan.fabric, plan.hosts
     laid: dict[str, Replicas] = {}
@@ -76,8 +78,11 @@ def lay_out(plan: Plan, pools: Mapping[str, Pool], work: Work) -> dict[str, Repl
                 )
         if pool.hosts is None and not laid and len(pools) > 1:
             hosts = _half(fabric, hosts)
+        work = work_on(hosts)
         with under(name):
-            laid[name], taken = _replicas(plan, name, pool, hosts, among, work)
+            (gpus, work), taken = _replicas(plan, name, pool, hosts, among, work)
+        plan.runs_on(gpus.ravel(), apart=True)
+        laid[name] = Replicas(gpus, replace(work, roofline=work_on(gpus.ravel()).roofline))
         left = left[~np.isin(left, taken)]
     return laid
 

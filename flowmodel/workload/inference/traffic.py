@@ -119,7 +119,7 @@ class Exchanges:
         for call, (fixed, gaps) in zip(self.calls, self._overheads, strict=True):
             costs = self._costs(call, self.tokens)
             latency += call.times * (fixed + self._largest(call, costs.delays) * call.latency)
-            per_token += call.times * (gaps + self._largest(call, np.maximum(*costs._drain)) / self.tokens)
+            per_token += call.times * (gaps + self._largest(call, np.maximum(*costs.drain)) / self.tokens)
         return Cost(latency, per_token)
 
     def affordable(self) -> int:

@@ -43,7 +43,7 @@ class Kernels(Spec):
 
     def overhead(self, costs: Costs, is_staged: bool, tokens: ArrayLike) -> FloatArray:
         """For each group, the time in which its links are idle, in an exchange of ``tokens`` from each GPU."""
-        plan, (local, remote) = costs.plan, costs._busiest
+        plan, (local, remote) = costs.plan, costs.busiest
         messages = remote * tokens / (STAGED_TOKENS if is_staged else 1)
         return (plan.fitted(OVERHEADS).value if self.is_fitted else 1.0) * (
             self.launch

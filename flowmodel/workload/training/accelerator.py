@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import field_validator
 
+from flowmodel.arrays import IntArray
 from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.fabric.servers.presets import SERVERS
 from flowmodel.fabric.servers.spec import Gpu
@@ -102,9 +103,9 @@ class Accelerator(Spec):
         check_choice(kind := kind if kind == "auto" else kind.upper(), ["auto", *GPUS])
         return kind
 
-    def device(self, plan: Plan) -> Device:
-        """Its figures. A GPU that nobody named takes those that it lacks from an H100, and the run says so."""
-        servers = plan.fabric.servers
+    def device(self, plan: Plan, hosts: IntArray | None = None) -> Device:
+        """Its figures on these hosts, or on the item's. An unnamed GPU takes those that it lacks from an H100."""
+        servers = (plan.fabric if hosts is None else plan.draft.fabric.seen_from(hosts)).servers
         base = GPUS.get(self.kind) or (servers.spec.gpu.to_data() if servers else {})
         name = base.get("name", UNNAMED)
         given = {**GPUS.get(name.upper(), {}), **_stated(base), **_stated(self.to_data())}

@@ -88,7 +88,7 @@ class _Fields:
             raise ScenarioError(f"{self.name} has over {LARGEST_FILE:,} bytes. Give the model's config.json.")
         try:
             self.given = json.loads(decode(data) or "")
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ScenarioError(f"{self.name} is not JSON ({error}). Give the model's config.json.") from None
         if not isinstance(self.given, dict) or not isinstance(self.given.get("model_type"), str):
             raise ScenarioError(f"{self.name} has no 'model_type'. Give the model's config.json.")

@@ -106,7 +106,7 @@ class Shapes:
     def layers(self) -> Layers:
         model = self.job.model
         attention = self._attention() + 2 * self._elementwise(self._own_tokens * model.hidden, 5, 6)
-        dense = attention + self._feed_forward(self._tokens, (model.ffn or 4 * model.hidden) / self.job.tp)
+        dense = attention + self._feed_forward(self._tokens, model.ffn_width / self.job.tp)
         routed = self._routed() if model.experts else np.zeros(5)
         moe = attention + routed + self._unrouted() if model.experts else routed
         return Layers(
@@ -207,16 +207,11 @@ class Shapes:
         )
         return products + self._recomputed(activation, selective=True)
 
-    @property
-    def _expert_width(self) -> float:
-        model = self.job.model
-        return model.expert_ffn or model.ffn or 4 * model.hidden
-
     def _routed(self) -> FloatArray:
         job, model = self.job, self.job.model
         arrived, local = self._own_tokens * job.expert_ways * model.top_k, model.experts / job.ep
         copied = 2 * arrived * model.hidden * BYTES[self._wide] * self.framework.routing
-        experts = self._feed_forward(arrived / local, self._expert_width / job.expert_ways, local)
+        experts = self._feed_forward(arrived / local, model.expert_width / job.expert_ways, local)
         return experts + self._moved(copied, copied, kernels=4)
 
     def _unrouted(self) -> FloatArray:
@@ -227,7 +222,7 @@ class Shapes:
         if not model.shared_experts:
             return router
         return router + self._feed_forward(
-            self._tokens, model.shared_experts * self._expert_width / self.job.tp
+            self._tokens, model.shared_experts * model.expert_width / self.job.tp
         )
 
     def _output(self) -> FloatArray:

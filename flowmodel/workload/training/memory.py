@@ -37,8 +37,8 @@ def _activations(work: Work) -> FloatArray:
     inputs of the activation function.
     """
     job, model, selective = work.job, work.job.model, work.job.recompute == "selective"
-    ffn, kept = model.ffn or 4 * model.hidden, _in_flight(work) * work.layers
-    experts = float((model.top_k + model.shared_experts) * (model.expert_ffn or ffn))
+    ffn, kept = model.ffn_width, _in_flight(work) * work.layers
+    experts = float((model.top_k + model.shared_experts) * model.expert_width)
     inner = (ffn + (experts - ffn) * work.moe_layers / work.layers) * (1 + model.gated if selective else 2)
     layer = 2 * model.hidden + (2 - selective) * model.heads * model.head_width + model.kv_width + inner
     numbers = kept * model.hidden + layer if job.recomputes_all else kept * layer

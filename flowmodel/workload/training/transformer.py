@@ -214,6 +214,14 @@ class Transformer(Spec):
         return self.head_size or self.hidden // self.heads
 
     @property
+    def ffn_width(self) -> int:
+        return self.ffn or 4 * self.hidden
+
+    @property
+    def expert_width(self) -> int:
+        return self.expert_ffn or self.ffn_width
+
+    @property
     def kv_width(self) -> int:
         """The numbers that one layer caches for one token: its keys and its values."""
         if self.latent:
@@ -232,12 +240,12 @@ class Transformer(Spec):
 
     @property
     def ffn_parameters(self) -> int:
-        return (2 + self.gated) * self.hidden * (self.ffn or 4 * self.hidden)
+        return (2 + self.gated) * self.hidden * self.ffn_width
 
     @property
     def expert_parameters(self) -> int:
         """Of one expert."""
-        return (2 + self.gated) * self.hidden * (self.expert_ffn or self.ffn or 4 * self.hidden)
+        return (2 + self.gated) * self.hidden * self.expert_width
 
     @property
     def unrouted_parameters(self) -> int:

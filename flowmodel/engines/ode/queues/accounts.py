@@ -3,10 +3,9 @@
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
-from flowmodel.compiler import compiled
-from flowmodel.engines.ode.layout import Layout
-from flowmodel.engines.ode.network import Network
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.ode.records import CLOSING, EMPTY_BYTES, FINISHED, SENDING, SOURCE
+from flowmodel.engines.ode.state import Fluid
 
 STEADY = 1e-3
 """A rate that changes by less than this part in a step is steady."""
@@ -20,32 +19,20 @@ LONGEST_STIFF = 1024
 """In steps. Pauses and short queues hold the integrator to strides of a few steps, however steady they are."""
 
 
-def settle(
-    now: float, duration: float, state: FloatArray, network: Network, layout: Layout
-) -> tuple[float, int, bool]:
+@kernel
+def settle(s: Fluid, now: float, duration: float) -> tuple[float, int, bool]:
     """Returns how long all will stay as it is, how many live rows are spent, and whether any link paused."""
-    slots, accounts, rows, gates = layout.slots, layout.accounts, network.rows, network.gates
-    junctions, queues, busy = layout.junctions, network.queues, layout.busy
+    state, slots, accounts, junctions, busy = s.scratch[0], s.slots, s.accounts, s.junctions, s.busy
     calm, n_spent = _book_rows(
-        now,
-        duration,
-        state,
-        slots,
-        accounts,
-        layout.downstream,
-        junctions,
-        layout.live,
-        rows,
-        gates,
-        busy.size,
+        now, duration, state, slots, accounts, s.downstream, junctions, s.live, s.rows, s.gates, busy.size
     )
-    queues_calm, paused = _book_queues(duration, network.step, state, accounts, queues, gates, busy)
+    queues_calm, paused = _book_queues(duration, s.step, state, accounts, s.queues, s.gates, busy)
     if paused:
-        _blame(state, slots, accounts, junctions, queues, gates, busy)
+        _blame(state, slots, accounts, junctions, s.queues, s.gates, busy)
     return min(calm, queues_calm), n_spent, paused
 
 
-@compiled(error_model="numpy")
+@kernel
 def _book_rows(
     now: float,
     duration: float,
@@ -100,14 +87,14 @@ def _book_rows(
     return calm, n_spent
 
 
-@compiled(error_model="numpy")
+@kernel
 def _lose(row: Record, amount: float) -> None:
     before = np.floor(row.dropped / row.packet + row.phase)
     row.dropped += amount
     row.owed += max(np.floor(row.dropped / row.packet + row.phase) - before, 0.0) * row.packet
 
 
-@compiled(error_model="numpy")
+@kernel
 def _send(row: Record, sent: float, now: float, duration: float) -> None:
     row.emptied = -1.0
     if row.state != SENDING:
@@ -119,7 +106,7 @@ def _send(row: Record, sent: float, now: float, duration: float) -> None:
         row.state, row.left, row.emptied = CLOSING, 0.0, now + min(taken, duration)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _book_queues(
     duration: float,
     step: float,
@@ -154,7 +141,7 @@ def _book_queues(
     return calm, paused
 
 
-@compiled(error_model="numpy")
+@kernel
 def _blame(
     state: FloatArray,
     slots: AnyArray,
@@ -179,7 +166,7 @@ def _blame(
             accounts[index].blame += accounts[index].backlog * per_byte[slots[index].home]
 
 
-@compiled(error_model="numpy")
+@kernel
 def _book_backlog(queue: Record, moved: float, duration: float, is_victim: bool) -> None:
     queue.area += (queue.old_backlog + queue.backlog) / 2 * duration
     queue.peak = max(queue.peak, queue.backlog)
@@ -193,14 +180,14 @@ def _book_backlog(queue: Record, moved: float, duration: float, is_victim: bool)
     queue.marks += queue.marking * moved / queue.packet
 
 
-@compiled(error_model="numpy")
+@kernel
 def _chance(queue: Record, backlog: float) -> float:
     if backlog <= queue.kmin:
         return 0.0
     return 1.0 if backlog > queue.kmax else queue.pmax * (backlog - queue.kmin) / (queue.kmax - queue.kmin)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _calm(queue: Record, moved: float, churn: float, duration: float, step: float) -> float:
     """How long this queue can go on as in the last step without anything for the controls to do.
 

@@ -7,48 +7,19 @@ has left and the next snapshot are its head, and leave in the proportions in whi
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, Record
-from flowmodel.compiler import compiled
-from flowmodel.engines.ode.layout import Layout
-from flowmodel.engines.ode.network import Network
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.ode.records import LATE, SNAPSHOTS
+from flowmodel.engines.ode.state import Fluid
 
 
-class Order:
-    """Snapshot ``s`` was taken when ``places[queue, s]`` bytes had come, ``snapshots[hop, s]`` by that hop."""
+@kernel
+def begin_step(s: Fluid, duration: float) -> bool:
+    """Fill in the state, and each long queue's head, for a step of this length.
 
-    def __init__(self, network: Network, layout: Layout) -> None:
-        self._network, self._layout = network, layout
-        self._places = np.zeros((network.queues.size, SNAPSHOTS))
-        self._snapshots = np.zeros((network.n_data_hops, SNAPSHOTS))
-        gates = network.gates
-        self._thresholds = bool(gates["lossy"].any() or np.isfinite(gates["level"]).any())
-
-    def begin_step(self, duration: float) -> bool:
-        """Fill in the state, and each long queue's head, for a step of this length.
-
-        Returns whether the step is smooth: no queue is short, and none can reach a pause or drop threshold.
-        """
-        network, layout = self._network, self._layout
-        n_queued, n_long = _begin_step(
-            duration, network.step, layout.state, layout.slots, layout.accounts, layout.busy,
-            network.queues, network.gates, self._places, self._snapshots,
-        )  # fmt: skip
-        return n_queued == (0 if self._thresholds else n_long)
-
-
-@compiled(error_model="numpy")
-def _begin_step(
-    duration: float,
-    step: float,
-    state: FloatArray,
-    slots: AnyArray,
-    accounts: AnyArray,
-    busy: AnyArray,
-    queues: AnyArray,
-    gates: AnyArray,
-    places: FloatArray,
-    snapshots: FloatArray,
-) -> tuple[int, int]:
+    Returns whether the step is smooth: no queue is short, and none can reach a pause or drop threshold.
+    """
+    state, slots, accounts, queues, gates = s.state, s.slots, s.accounts, s.queues, s.gates
+    step, places, snapshots = s.step, s.places, s.snapshots
     for index in range(slots.size):
         state[index] = accounts[index].backlog
         if slots[index].kind == LATE:
@@ -56,7 +27,7 @@ def _begin_step(
     for index in range(slots.size, state.size):
         state[index] = 0.0
     n_queued = n_long = 0
-    for number in busy:
+    for number in s.busy:
         queue, gate = queues[number], gates[number]
         gate.ordered = queue.backlog > gate.room * max(duration, step) and not queue.at_sender
         if gate.ordered:
@@ -64,10 +35,10 @@ def _begin_step(
             front = queue.departed + gate.room * duration
             gate.ordered = _weigh_head(queue, number, front, slots, accounts, places, snapshots)
         n_queued, n_long = n_queued + (queue.backlog != 0.0), n_long + gate.ordered
-    return n_queued, n_long
+    return n_queued == (0 if s.has_thresholds else n_long)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _remember(
     queue: Record, number: int, accounts: AnyArray, places: FloatArray, snapshots: FloatArray
 ) -> None:
@@ -94,7 +65,7 @@ def _remember(
         snapshots[accounts[index].hop, chosen] = accounts[index].departed + accounts[index].backlog
 
 
-@compiled(error_model="numpy")
+@kernel
 def _weigh_head(
     queue: Record,
     number: int,

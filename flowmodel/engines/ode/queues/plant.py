@@ -8,16 +8,17 @@ scipy integrates them. Most steps need only one of its strides, so a cheaper str
 meets the same tolerance.
 """
 
-from typing import Any
-
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, Record
 from flowmodel.compiler import compiled
+from flowmodel.engines.common.heap import ONE
+from flowmodel.engines.common.kernels import inlined, kernel
 from flowmodel.engines.ode.integrator import dopri5
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import FED, LATE, SOURCE
+from flowmodel.engines.ode.state import Fluid
 from flowmodel.errors import SolverError
 
 ROUNDING = 1 + 1e-9
@@ -31,145 +32,159 @@ LEAST_FREE = 1e-3
 
 
 class Plant:
-    """Integrates the queues over one step at a time, with the senders' rates held."""
+    """Integrates the queues over one step with scipy, with the senders' rates held."""
 
-    def __init__(self, network: Network, layout: Layout, tolerance: float) -> None:
-        self._network, self._layout = network, layout
-        self._errors = rtol, atol = tolerance, tolerance * network.slowest * network.step
-        self._longest = stride = STABLE_STRIDE * network.lag
+    def __init__(self, network: Network, layout: Layout, rtol: float, atol: float) -> None:
+        self._network, self._layout, longest = network, layout, STABLE_STRIDE * network.lag
         self._careful = dopri5(
-            self._slope, first_step=stride, max_step=stride, rtol=rtol, atol=atol, nsteps=10**5
+            self.slope, first_step=longest, max_step=longest, rtol=rtol, atol=atol, nsteps=10**5
         )
-        self._free = dopri5(self._slope, first_step=1e30, rtol=rtol, atol=atol, nsteps=10**5)
+        self._free = dopri5(self.slope, first_step=1e30, rtol=rtol, atol=atol, nsteps=10**5)
 
-    def _system(self) -> tuple:
-        network, layout = self._network, self._layout
-        return (
-            layout.slots, layout.busy, layout.stages, layout.junctions,
+    def slope(self, state: FloatArray) -> FloatArray:
+        network, layout, slope = self._network, self._layout, self._layout.scratch[1]
+        _slope(
+            state, slope, layout.slots, layout.busy, layout.bounds, layout.junctions,
             network.queues, network.gates, network.switches, 1 / network.lag,
         )  # fmt: skip
+        return slope
 
-    def _slope(self, state: FloatArray) -> FloatArray:
-        _slope(state, self._layout.slope, *self._system())
-        return self._layout.slope
-
-    def advance(self, state: FloatArray, duration: float, smooth: bool) -> FloatArray:
+    def advance(self, duration: float, smooth: bool) -> None:
         """Unless the step is ``smooth``, strides are bounded: the error estimate can miss a threshold."""
-        layout, may_stride = self._layout, smooth or duration <= self._longest
-        if _stride(state, layout.scratch, duration, may_stride, *self._errors, *self._system()):
-            return layout.scratch[0]
         solver = self._free if smooth else self._careful
-        state = solver.set_initial_value(state).integrate(duration)
+        self._layout.scratch[0] = solver.set_initial_value(self._layout.state).integrate(duration)
         if not solver.successful():
             raise SolverError(
                 "the integrator failed. Try a shorter ode.step, or the packet engine.", "ode", "step"
             )
-        return state
 
 
-@compiled(error_model="numpy")
-def _stride(
-    state: FloatArray,
-    scratch: FloatArray,
-    duration: float,
-    may_stride: bool,
-    rtol: float,
-    atol: float,
-    *system: Any,
-) -> bool:
+@kernel
+def stride(s: Fluid, duration: float, smooth: bool) -> bool:
     """Try the whole step at once, into ``scratch[0]``. Returns whether that is accurate enough.
 
     If no queue changes by as much as ``atol``, one evaluation will do. Otherwise this is the midpoint rule, with a
     stage before it that keeps it stable, and its error is its difference from Simpson's rule.
     """
-    end, first, middle, last = scratch[0], scratch[1], scratch[2], scratch[3]
-    _slope(state, first, *system)
-    _move(end, state, first, duration)
-    if _fastest_change(first, system[0]) * duration <= atol * may_stride:
+    state, end, first, middle, last = s.state, s.scratch[0], s.scratch[1], s.scratch[2], s.scratch[3]
+    holding = s.slots, s.busy, s.bounds, s.junctions, s.gates, s.switches
+    system = s.slots, s.busy, s.bounds, s.junctions, s.queues, s.gates, s.switches, 1 / s.lag
+    may_stride, stays_open = smooth or duration <= STABLE_STRIDE * s.lag, _open_gates(state, *holding)
+    _sweep(state, first, *system)
+    if _changes_little(first, s.slots, duration, s.atol * may_stride):
+        _move(end, state, first, duration)
         return True
     if not may_stride:
         return False
-    _move(end, state, first, FIRST_STAGE * duration)
-    _slope(end, middle, *system)
-    _move(end, state, middle, duration / 2)
-    _slope(end, middle, *system)
-    _move(end, state, middle, duration)
-    _slope(end, last, *system)
-    squares = 0.0
-    for index in range(state.size):  # the norm is scipy's
-        error = (first[index] + last[index] - 2 * middle[index]) * duration / 6
-        squares += (error / (atol + rtol * max(abs(state[index]), abs(end[index])))) ** 2
-    return squares <= state.size
+    while True:  # gates that are open at both ends of the step are taken to be so within it
+        for part, slope in ((FIRST_STAGE, first), (0.5, middle)):
+            _move(end, state, slope, part * duration)
+            if not stays_open:
+                _open_gates(end, *holding)
+            _sweep(end, middle, *system)
+        _move(end, state, middle, duration)
+        if _open_gates(end, *holding) or not stays_open:
+            break
+        stays_open = False
+    _sweep(end, last, *system)
+    return _squared_error(state, end, first, middle, last, duration / 6, s.rtol, s.atol) <= state.size
 
 
-@compiled
-def _fastest_change(slope: FloatArray, slots: AnyArray) -> float:
-    """The most by which the backlogs of one queue change, in bytes per second."""
-    most, total, queue = 0.0, 0.0, slots[0].queue
+@kernel
+def _changes_little(slope: FloatArray, slots: AnyArray, duration: float, most: float) -> bool:
+    """Whether the backlogs of each queue change by at most so many bytes."""
+    total, queue = 0.0, slots[0].queue
     for index in range(slots.size):
         slot = slots[index]
-        total = total * (slot.queue == queue) + abs(slope[index]) * (slot.kind != SOURCE)
-        most, queue = max(most, total), slot.queue
-    return most
+        if slot.kind != SOURCE:
+            total, queue = total * (slot.queue == queue) + abs(slope[index]), slot.queue
+            if not total * duration <= most:
+                return False
+    return True
 
 
-@compiled
+@kernel
 def _move(end: FloatArray, state: FloatArray, slope: FloatArray, duration: float) -> None:
     for index in range(state.size):
         end[index] = state[index] + duration * slope[index]
 
 
-@compiled(error_model="numpy")
+@compiled(_nrt=False, error_model="numpy", fastmath={"reassoc"})
+def _squared_error(
+    state: FloatArray,
+    end: FloatArray,
+    first: FloatArray,
+    middle: FloatArray,
+    last: FloatArray,
+    weight: float,
+    rtol: float,
+    atol: float,
+) -> float:
+    """In scipy's norm. The terms may be added in any order, and so several at once."""
+    squares = 0.0
+    for index in range(state.size):
+        error = (first[index] + last[index] - 2 * middle[index]) * weight
+        error /= atol + rtol * max(abs(state[index]), abs(end[index]))
+        squares += error * error
+    return squares
+
+
+@kernel
 def _slope(
     state: FloatArray,
     slope: FloatArray,
     slots: AnyArray,
     busy: AnyArray,
-    stages: AnyArray,
+    bounds: AnyArray,
     junctions: FloatArray,
     queues: AnyArray,
     gates: AnyArray,
     switches: AnyArray,
     drain: float,
 ) -> None:
-    """One sweep over the links, upstream first, so that what an idle link is given passes straight on.
+    _open_gates(state, slots, busy, bounds, junctions, gates, switches)
+    _sweep(state, slope, slots, busy, bounds, junctions, queues, gates, switches, drain)
 
-    The loops run over whole stages, not link by link, which spares a mispredicted branch per link.
-    """
-    _open_gates(state, slots, busy, junctions, gates, switches)
+
+@kernel
+def _sweep(
+    state: FloatArray,
+    slope: FloatArray,
+    slots: AnyArray,
+    busy: AnyArray,
+    bounds: AnyArray,
+    junctions: FloatArray,
+    queues: AnyArray,
+    gates: AnyArray,
+    switches: AnyArray,
+    drain: float,
+) -> None:
+    """One pass over the links, upstream first, so that what an idle link is given passes straight on."""
     for junction in range(junctions.size):
         junctions[junction] = 0.0
-    served, paused, dropped, n_late = slots.size, slots.size + busy.size, slots.size + 2 * busy.size, 0
-    for stage in range(stages.shape[0] - 1):
-        for index in range(stages[stage, 1], stages[stage + 1, 1]):
-            slot = slots[index]
-            gate, sending = gates[slot.queue], slot.kind == SOURCE
-            inflow = slot.split * junctions[slot.source] if slot.kind == FED else slot.given
-            slope[index] = inflow * gate.open if sending else inflow
-            gate.offered += max(slope[index] + (0.0 if sending else state[index] * drain), 0.0)
+    served, paused, dropped = slots.size, slots.size + busy.size, slots.size + 2 * busy.size
+    n_filled, is_late = np.uint64(0), False
+    for place in range(np.uint64(busy.size)):
+        gate = gates[busy[place]]
+        # The classes of a link share it by what each is offered.
+        while n_filled <= place or (gate.shared and _same_link(queues, busy, place, n_filled)):
+            own = gates[busy[n_filled]]
+            is_late |= _fill(
+                state, slope, slots, junctions, own, bounds[n_filled], bounds[n_filled + ONE], drain
+            )
+            n_filled += ONE
+        service = gate.room * gate.open
+        if gate.shared:
+            service = min(service, _class_share(queues, gates, busy, np.int64(place)))
+        slope[np.uint64(served) + place] = gate.service = service
+        slope[np.uint64(paused) + place] = gate.room * (1 - gate.open)
+        gate.passed = 1.0 if gate.offered <= service * ROUNDING else service / gate.offered
+        if gate.lossy:
+            queue = queues[busy[place]]
+            _drop(state, slope, dropped, queue, gate, switches[queue.tail], drain)
+        _serve(state, slope, slots, junctions, gate, bounds[place], bounds[place + ONE], drain)
 
-        for place in range(stages[stage, 0], stages[stage + 1, 0]):
-            gate = gates[busy[place]]
-            service = gate.room * gate.open
-            if gate.shared:
-                service = min(service, _class_share(queues, gates, busy, np.int64(place)))
-            slope[served + place], slope[paused + place] = service, gate.room * (1 - gate.open)
-            gate.service = service
-            gate.passed = 1.0 if gate.offered <= service * ROUNDING else service / gate.offered
-            if gate.lossy:
-                queue = queues[busy[place]]
-                _drop(state, slope, dropped, queue, gate, switches[queue.tail], drain)
-
-        for index in range(stages[stage, 1], stages[stage + 1, 1]):
-            slot = slots[index]
-            gate, sending = gates[slot.queue], slot.kind == SOURCE
-            out = max(slope[index] + (0.0 if sending else state[index] * drain), 0.0) * gate.passed
-            out = slot.weight * gate.service if gate.ordered else min(out, slot.most)
-            slope[index] = out if sending else slope[index] - out
-            junctions[slot.sink] += out
-            n_late += slot.kind == LATE
-
-    for index in range(slots.size if n_late else 0):
+    for index in range(slots.size if is_late else 0):
         slot = slots[index]  # it was served on last step's inflow, and its backlog takes up the difference
         if slot.kind == LATE:
             slope[index] += slot.split * junctions[slot.source] - slot.given
@@ -177,36 +192,107 @@ def _slope(
         slope[index] -= slope[dropped + index]
 
 
-@compiled(error_model="numpy")
+@inlined
+def _same_link(queues: AnyArray, busy: AnyArray, place: int, other: int) -> bool:
+    return other < np.uint64(busy.size) and queues[busy[other]].link == queues[busy[place]].link
+
+
+@inlined
+def _fill(
+    state: FloatArray,
+    slope: FloatArray,
+    slots: AnyArray,
+    junctions: FloatArray,
+    gate: Record,
+    first: int,
+    stop: int,
+    drain: float,
+) -> bool:
+    """Set the slopes of a queue's slots to their inflows, and what it is offered. Returns whether any is late."""
+    offered, is_late = 0.0, False
+    if gate.plain:
+        for index in range(first, stop):
+            slope[index] = inflow = slots[index].split * junctions[slots[index].source]
+            offered += max(inflow + state[index] * drain, 0.0)
+    else:
+        for index in range(first, stop):
+            slot = slots[index]
+            if slot.kind == SOURCE:
+                slope[index] = wanted = slot.given * gate.open
+            else:
+                slope[index] = slot.split * junctions[slot.source] if slot.kind == FED else slot.given
+                wanted, is_late = slope[index] + state[index] * drain, is_late or slot.kind == LATE
+            offered += max(wanted, 0.0)
+    gate.offered = np.inf if gate.ordered else offered
+    return is_late
+
+
+@inlined
+def _serve(
+    state: FloatArray,
+    slope: FloatArray,
+    slots: AnyArray,
+    junctions: FloatArray,
+    gate: Record,
+    first: int,
+    stop: int,
+    drain: float,
+) -> None:
+    """Move what a queue sends from its slots' slopes to the junctions that they feed."""
+    service, passed = gate.service, gate.passed
+    if gate.ordered:  # which a queue with a sender's slot never is
+        for index in range(first, stop):
+            out = slots[index].weight * service
+            slope[index] -= out
+            junctions[slots[index].sink] += out
+        return
+    for index in range(first, stop):
+        slot = slots[index]
+        if slot.kind == SOURCE:
+            slope[index] = out = min(max(slope[index], 0.0) * passed, slot.most)
+        else:
+            out = max(slope[index] + state[index] * drain, 0.0) * passed
+            slope[index] -= out
+        junctions[slot.sink] += out
+
+
+@kernel
 def _open_gates(
     state: FloatArray,
     slots: AnyArray,
     busy: AnyArray,
+    bounds: AnyArray,
     junctions: FloatArray,
     gates: AnyArray,
     switches: AnyArray,
-) -> None:
-    """Charge each backlog to the link that it came in by and to its switch's pool, and pause accordingly."""
+) -> bool:
+    """Charge each backlog to the link that it came in by and to its switch's pool, and pause accordingly.
+
+    Returns whether the backlogs hold nothing back: no link is paused by them, and no queue can drop.
+    """
     for junction in range(junctions.size):
         junctions[junction] = 0.0
     for index in range(slots.size):
         junctions[slots[index].home] += state[index]
     for number in busy:
-        gates[number].held = switches[gates[number].head].used = 0.0
-    for index in range(slots.size):
-        slot = slots[index]
-        gates[slot.queue].held += junctions[slot.sink] * slot.charge
+        switches[gates[number].head].used = 0.0
+    for place in range(busy.size):
+        gate, held = gates[busy[place]], 0.0
+        for index in range(bounds[place], bounds[place + 1]):
+            held += junctions[slots[index].sink] * slots[index].charge
+        gate.held = held
+        switches[gate.head].used += max(min(held, gate.pooled) - gate.reserve, 0.0)
+    all_open = True
     for number in busy:
         gate = gates[number]
-        switches[gate.head].used += max(min(gate.held, gate.pooled) - gate.reserve, 0.0)
-    for number in busy:
-        gate = gates[number]
-        gate.offered = np.inf if gate.ordered else 0.0
         if gate.loop == 0.0:
             gate.open = _open(gate, switches[gate.head])
+            all_open &= gate.open == 1.0
+        all_open &= not gate.lossy
+    return all_open
 
 
-@compiled(error_model="numpy")
+@kernel
 def _open(gate: Record, switch: Record) -> float:
     """The part of the time that a link is not paused, averaged over the cycle of pause and resume.
 
@@ -222,7 +308,7 @@ def _open(gate: Record, switch: Record) -> float:
     return min(max(0.5 + (max(level, band / 2) - gate.held) / band, 0.0), 1.0)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _drop(
     state: FloatArray,
     slope: FloatArray,
@@ -248,7 +334,7 @@ def _drop(
         slope[dropped + index] = slope[index] * refused
 
 
-@compiled(error_model="numpy")
+@kernel
 def _class_share(queues: AnyArray, gates: AnyArray, busy: AnyArray, place: int) -> float:
     """What one class would get of its link if it wanted it all: strict priority, then weighted shares."""
     own, first, stop, level = queues[busy[place]], place, place + 1, 0.0

@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, FloatArray, IntArray, KeyArray, Record
-from flowmodel.compiler import compiled
-from flowmodel.engines.ode.layout import Layout
-from flowmodel.engines.ode.network import Network
+from flowmodel.arrays import AnyArray, KeyArray, Record
+from flowmodel.engines.common.heap import pop, push
+from flowmodel.engines.common.kernels import inlined, kernel
 from flowmodel.engines.ode.records import (
     ARRIVED,
     EMPTY_BYTES,
@@ -21,62 +20,29 @@ from flowmodel.engines.ode.records import (
     LAST_BYTE,
     NOBODY,
     NOTIFICATION,
-    PROBE,
     SENDING,
     STRANDED,
     SWITCH_ITSELF,
-    TALLY,
     UNUSED,
 )
+from flowmodel.engines.ode.state import Fluid
 
 DRAWS_PER_STEP = 8
 """A hop's packets are marked in at most this many batches a step, each sending at most one notification."""
 
 
-class Probes:
-    def __init__(self, network: Network, layout: Layout, seed: int) -> None:
-        self._network, self._layout, self._random = network, layout, np.array([seed], np.uint64)
-        self._store = np.zeros(0, PROBE)
-        self._tallies = np.zeros(network.queues.size + network.queues["link"].max(initial=0) + 1, TALLY)
-        self.flying = self._store
-        self.finished = np.zeros(network.rows.size, np.int64)
-        """The rows that the last step finished come first."""
-        self.finish = np.zeros(network.rows.size)
-        """Each row's end."""
-
-    def follow(self, now: float, duration: float) -> tuple[int, float]:
-        """Move the probes through a step. Returns how many rows finished, and when a probe can next matter."""
-        network, layout, count = self._network, self._layout, self.flying.size
-        rows, hops, queues, random = network.rows, network.hops, network.queues, self._random
-        needed = count + (DRAWS_PER_STEP + 1) * layout.slots.size
-        if needed > self._store.size:
-            self._store = np.zeros(2 * needed, PROBE)
-            self._store[:count] = self.flying
-        store = self._store
-        count = _mark(now, duration, store, count, layout.accounts, layout.busy, rows, hops, queues, random)
-        results = self._tallies, self.finished, self.finish
-        count, n_finished, soonest = _follow(
-            now, duration, store, count, layout.live, rows, hops, queues, random, *results
-        )
-        self.flying = store[:count]
-        return n_finished, soonest
+@inlined
+def room_needed(n_probes: int, n_slots: int) -> int:
+    """The most probes that there can be during the next step."""
+    return n_probes + (DRAWS_PER_STEP + 1) * n_slots
 
 
-@compiled(error_model="numpy")
-def _follow(
-    now: float,
-    duration: float,
-    probes: AnyArray,
-    count: int,
-    live: IntArray,
-    rows: AnyArray,
-    hops: AnyArray,
-    queues: AnyArray,
-    random: KeyArray,
-    tallies: AnyArray,
-    finished: IntArray,
-    finish: FloatArray,
-) -> tuple[int, int, float]:
+@kernel
+def follow(s: Fluid, now: float, duration: float) -> float:
+    """Move the probes through a step, and list the rows that finish. Returns when a probe can next matter."""
+    clock, probes, rows, hops, queues, random = s.clock[0], s.probes, s.rows, s.hops, s.queues, s.random
+    live, tallies, arrivals = s.live, s.tallies, s.arrivals
+    count = _mark(now, duration, probes, clock.n_probes, s.accounts, s.busy, rows, hops, queues, random)
     for number in live:
         row = rows[number]
         if row.began >= 0.0:
@@ -106,23 +72,25 @@ def _follow(
             elif probe.hop == ARRIVED and row.owed > EMPTY_BYTES:
                 probe.hop, row.state, soonest = GONE, STRANDED, now
             elif probe.hop == ARRIVED:
-                probe.hop, row.state, finished[n_finished] = GONE, FINISHED, probe.row
-                finish[probe.row] = probe.time + row.shift
+                probe.hop, row.state = GONE, FINISHED
+                push(arrivals, n_finished, probe.time + row.shift, probe.row)
                 n_finished += 1
         if probe.hop != GONE:
             if probe.hop == ARRIVED:
                 soonest = min(soonest, probe.time)
-            probes[kept] = probe
+            if kept < place:
+                probes[kept] = probe
             kept += 1
         place += 1
-    arrived = finished[:n_finished]
-    for number in arrived[np.argsort(finish[arrived])] if n_finished > 1 else arrived:
-        row = rows[number]
-        finish[number] = max(finish[number], _close(row, hops, queues, tallies)) + row.latency
-    return kept, n_finished, soonest
+    for place in range(n_finished):
+        time = arrivals[0].key
+        s.finished[place] = number = pop(arrivals, n_finished - place)
+        s.finish[number] = max(time, _close(rows[number], hops, queues, tallies)) + rows[number].latency
+    clock.n_probes, clock.n_finished = kept, n_finished
+    return soonest
 
 
-@compiled
+@kernel
 def _keep_place(probe: Record, hop: Record, queue: Record) -> None:
     """A last byte skips a path that its row has left, and in a virtual output queue waits only for its turns."""
     if hop.firm == 0.0 and hop.share < 2 * UNUSED and probe.target < 0.0:
@@ -132,7 +100,7 @@ def _keep_place(probe: Record, hop: Record, queue: Record) -> None:
         probe.target = min(queue.old_served + max(hop.ahead, 1e-3), probe.target if is_short else np.inf)
 
 
-@compiled
+@kernel
 def _open(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> None:
     for index in range(row.first, row.stop):
         own = np.int64(hops[index].queue)
@@ -143,7 +111,7 @@ def _open(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> N
     row.began = -1.0
 
 
-@compiled(error_model="numpy")
+@kernel
 def _close(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> float:
     """When the links of a message that has arrived can have carried it, and all that arrived before it.
 
@@ -161,14 +129,14 @@ def _close(row: Record, hops: AnyArray, queues: AnyArray, tallies: AnyArray) -> 
     return carried
 
 
-@compiled
+@kernel
 def _launch(probes: AnyArray, count: int, kind: int, row: int, hop: int, time: float, target: float) -> int:
     probe = probes[count]
     probe.kind, probe.row, probe.hop, probe.time, probe.target = kind, row, hop, time, target
     return count + 1
 
 
-@compiled
+@kernel
 def _uniform(random: KeyArray) -> float:
     """SplitMix64."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -177,7 +145,7 @@ def _uniform(random: KeyArray) -> float:
     return float((key ^ (key >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@compiled(error_model="numpy")
+@kernel
 def _mark(
     now: float,
     duration: float,
@@ -222,7 +190,7 @@ def _mark(
     return count
 
 
-@compiled(error_model="numpy")
+@kernel
 def _leaves(probe: Record, queue: Record, now: float, duration: float) -> bool:
     """Whether the probe leaves its queue in this step. If so, its time becomes the time of that."""
     served = queue.served - queue.old_served
@@ -240,7 +208,7 @@ def _leaves(probe: Record, queue: Record, now: float, duration: float) -> bool:
     return True
 
 
-@compiled
+@kernel
 def _spread(
     probes: AnyArray, count: int, probe: Record, row: Record, hops: AnyArray, random: KeyArray
 ) -> int:
@@ -261,7 +229,7 @@ def _spread(
     return count
 
 
-@compiled
+@kernel
 def _forward(probe: Record, row: Record, hops: AnyArray, random: KeyArray) -> None:
     """A single packet takes one path, and turns back at the receiver."""
     hop, probe.target = hops[probe.hop], -1.0
@@ -271,7 +239,7 @@ def _forward(probe: Record, row: Record, hops: AnyArray, random: KeyArray) -> No
         probe.hop = _pick(hops, hop.next_start, hop.next_stop, random)
 
 
-@compiled
+@kernel
 def _pick(hops: AnyArray, start: int, stop: int, random: KeyArray) -> int:
     if stop <= start:
         return ARRIVED

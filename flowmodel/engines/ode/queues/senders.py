@@ -1,44 +1,25 @@
 """What each sender offers in a step: its control's rate, its window, and its turn at the NIC."""
 
-import numpy as np
-
-from flowmodel.arrays import AnyArray, FloatArray, IntArray, record
-from flowmodel.compiler import compiled
-from flowmodel.engines.ode.layout import Layout
-from flowmodel.engines.ode.network import Network
+from flowmodel.arrays import AnyArray, FloatArray, IntArray
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.ode.records import SENDING
-from flowmodel.mechanisms.host.fluid import HostLimits
+from flowmodel.engines.ode.state import Fluid
 
 LEAST_ROOM = 0.05
 """ACKs leave data at least this part of a link."""
 LEAST_PASSED = 1e-3
 ROUNDING = 1e-13
 """Seconds. So little of a tick is not worth a step of its own."""
-ACK_HOP = record(link="u4", share="f4")
 
 
-class Senders:
-    def __init__(self, network: Network, layout: Layout, hosts: HostLimits | None) -> None:
-        self._network, self._layout, self._hosts = network, layout, hosts
-        used, self._link = np.unique(network.queues["link"], return_inverse=True)
-        self._capacity, self._ack_load = network.queues["capacity"].copy(), np.zeros(used.size)
-        self._acks = np.zeros(network.hops.size, ACK_HOP)
-        self._acks["link"], self._acks["share"] = self._link[network.hops["queue"]], network.hops["load"]
-
-    def plan(self, now: float, until: float, tick_end: float) -> float:
-        """Set the senders' slots. Returns the end of the step: ``until``, or when a sender opens or runs out."""
-        rows, gates, layout = self._network.rows, self._network.gates, self._layout
-        _carry_acks(
-            layout.live, rows, self._acks, gates, layout.busy, self._link, self._capacity, self._ack_load
-        )
-        if self._hosts:
-            self._hosts.share(layout.live)
-        return _plan(
-            now, until, tick_end, layout.live, rows, layout.slots, layout.accounts, layout.sources, gates
-        )
+@kernel
+def plan(s: Fluid, now: float, until: float, tick_end: float) -> float:
+    """Set the senders' slots. Returns the end of the step: ``until``, or when a sender opens or runs out."""
+    _carry_acks(s.live, s.rows, s.acks, s.gates, s.busy, s.link, s.capacity, s.ack_load)
+    return _plan(now, until, tick_end, s.live, s.rows, s.slots, s.accounts, s.sources, s.gates)
 
 
-@compiled
+@kernel
 def _carry_acks(
     live: IntArray,
     rows: AnyArray,
@@ -61,7 +42,7 @@ def _carry_acks(
         gates[number].room = room * (1 - gates[number].idle)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _plan(
     now: float,
     until: float,
@@ -108,7 +89,7 @@ def _plan(
     return until
 
 
-@compiled(error_model="numpy")
+@kernel
 def _take_turns(slots: AnyArray, sources: IntArray, gates: AnyArray) -> None:
     """Round robin at each NIC: cut the senders' rates to the level at which they fill it."""
     first = 0

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, Record
-from flowmodel.compiler import compiled
+from flowmodel.engines.common.kernels import kernel
 from flowmodel.engines.ode.control import Control
 from flowmodel.engines.ode.network import Network
 from flowmodel.engines.ode.records import ARRIVED, FINISHED, GONE, RECEIVER, SENDING, SWITCH_ITSELF
@@ -42,13 +42,13 @@ class NicDcqcn(Control):
     def __init__(self, transport: Transport, network: Network, tc: int) -> None:
         spec = transport.congestion
         assert isinstance(spec, Dcqcn)
-        self._rows, self._tc, self._latest = network.rows, tc, network.latest
+        self._rows, self.tc, self._latest = network.rows, tc, network.latest
         rows, queues, own = network.rows, network.queues, network.rows["tc"] == tc
         queues["notifier"][queues["tc"] == tc] = SWITCH_ITSELF if spec.notifier == "switch" else RECEIVER
         priority = spec.notification_priority
         rows["notice_waits"][own] = rows["ack_waits"][own] if priority is None else not priority
-        self._rules = np.array([tuple(float(getattr(spec, name) or 0) for name in _RULES)], RULES)
-        self._nics = nics = np.zeros(rows.size, NIC)
+        self.rules = np.array([tuple(float(getattr(spec, name) or 0) for name in _RULES)], RULES)
+        self.nics = nics = np.zeros(rows.size, NIC)
         nics["rate"] = nics["pace"] = nics["target"] = rows["line"]
         nics["additive"], nics["hyper"], nics["floor"] = spec.steps(rows["line"])
         nics["alpha"], nics["last"] = 1.0, -np.inf
@@ -56,16 +56,16 @@ class NicDcqcn(Control):
         self.kept = (nics,)
 
     def resume(self, rows: IntArray, idle: FloatArray, rest: FloatArray) -> None:
-        self._nics["counted"][rows] = self._rows["sent"][rows]
+        self.nics["counted"][rows] = self._rows["sent"][rows]
         for clock in ("first", "last", "alpha_due", "cut_due", "increase_due") if rest.any() else ():
-            self._nics[clock][rows] -= rest
+            self.nics[clock][rows] -= rest
 
     def update(self, now: float, until: float, live: IntArray, probes: AnyArray) -> float:
-        return _update(now, until, live, self._tc, probes, self._rows, self._latest, self._nics, self._rules)
+        return set_rates(now, until, live, self.tc, probes, self._rows, self._latest, self.nics, self.rules)
 
 
-@compiled(error_model="numpy")
-def _update(
+@kernel
+def set_rates(
     now: float,
     until: float,
     live: IntArray,
@@ -110,7 +110,7 @@ def _update(
     return soonest
 
 
-@compiled(error_model="numpy")
+@kernel
 def _count_bytes(nic: Record, rules: Record, row: Record) -> None:
     """Pauses and other flows may hold a sender below its rate, so the bytes are counted after each tick."""
     nic.count, nic.counted = nic.count + row.sent - nic.counted, row.sent
@@ -119,7 +119,7 @@ def _count_bytes(nic: Record, rules: Record, row: Record) -> None:
         _increase(nic, rules, row, nic.increase_due)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _increase(nic: Record, rules: Record, row: Record, next_due: float) -> None:
     if nic.stage >= rules.fast_recovery_steps:
         rise = nic.additive if nic.stage == rules.fast_recovery_steps else nic.hyper
@@ -128,7 +128,7 @@ def _increase(nic: Record, rules: Record, row: Record, next_due: float) -> None:
     nic.increase_due = next_due if nic.rate < row.line else np.inf
 
 
-@compiled(error_model="numpy")
+@kernel
 def _notify(nic: Record, rules: Record, time: float) -> None:
     """The first notification starts the clocks, and alone does not count towards alpha."""
     nic.last = time
@@ -141,7 +141,7 @@ def _notify(nic: Record, rules: Record, time: float) -> None:
     nic.cut_due = min(nic.cut_due, nic.first + ticks * rules.decrease_interval)
 
 
-@compiled(error_model="numpy")
+@kernel
 def _age_alpha(nic: Record, rules: Record, time: float) -> None:
     """Run all alpha ticks up to ``time``. Only the first of them can have seen a notification."""
     ticks = math.floor((time + SAME_TIME - nic.alpha_due) / rules.alpha_interval) + 1
@@ -150,7 +150,7 @@ def _age_alpha(nic: Record, rules: Record, time: float) -> None:
         nic.flagged, nic.alpha_due = 0, nic.alpha_due + ticks * rules.alpha_interval
 
 
-@compiled(error_model="numpy")
+@kernel
 def _send(nic: Record, packet: float, until: float) -> None:
     """A new rate takes effect from the next packet, which at a low rate can be many ticks away."""
     sent = nic.pace * (until - nic.clock)
@@ -160,7 +160,7 @@ def _send(nic: Record, packet: float, until: float) -> None:
     nic.sent, nic.clock, nic.rest = nic.sent + sent, until, rest - math.floor(rest / packet) * packet
 
 
-@compiled(error_model="numpy")
+@kernel
 def _run_clocks(nic: Record, rules: Record, row: Record, until: float) -> None:
     while True:
         due = min(nic.cut_due, nic.increase_due)
