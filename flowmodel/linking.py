@@ -37,7 +37,7 @@ class _CalleeDispatcher(CPUDispatcher):
 
 def _widened(argument: Any) -> Any:
     """One version serves all signed integers, whose arithmetic numba does in 64 bits anyway."""
-    if isinstance(argument, types.Integer) and argument.signed:
+    if isinstance(argument, types.Integer) and argument.signed:  # type: ignore[attr-defined]
         return types.int64
     return types.boolean if isinstance(argument, types.Boolean) else argument
 
@@ -119,7 +119,7 @@ class _Reference(types.Type):
 
     def field(self, name: str) -> Any:
         kind = self.target[self.target.fields.index(name)]
-        return _Reference(kind) if isinstance(kind, types.BaseNamedTuple) else kind
+        return _Reference(kind) if isinstance(kind, types.containers.BaseNamedTuple) else kind
 
 
 @extending.register_model(_Reference)

@@ -41,7 +41,7 @@ class Lines(NamedTuple):
     """A sparse matrix by rows or by columns, as a kernel takes it."""
 
     starts: IntArray
-    index: IntArray
+    indices: IntArray
     use: FloatArray
 
     @classmethod
@@ -141,12 +141,14 @@ def _respond(
     for row in range(worth.size):
         total = 0.0
         for at in range(rows.starts[row], rows.starts[row + 1]):
-            total += rows.use[at] * prices[rows.index[at]]
+            total += rows.use[at] * prices[rows.indices[at]]
         paid[row], x[row] = total, _rate(worth[row], total, alpha)
     for column in range(prices.size):
         load, lost = 0.0, 0.0  # Kahan's sum, since a column may have very many rows
         for at in range(columns.starts[column], columns.starts[column + 1]):
-            term = min(columns.use[at] * x[columns.index[at]], 1e100) - lost  # an unpriced row's is infinite
+            term = (
+                min(columns.use[at] * x[columns.indices[at]], 1e100) - lost
+            )  # an unpriced row's is infinite
             load, lost = load + term, (load + term - load) - term
         slack[column] = 1 - load
 
@@ -169,13 +171,13 @@ def _descend(
         first, last, price, least = columns.starts[column], columns.starts[column + 1], prices[column], 0.0
         prices[column] = 0
         for at in range(first, last):
-            row, use = columns.index[at], columns.use[at]
+            row, use = columns.indices[at], columns.use[at]
             if 2 * use * price <= paid[row]:
                 paid[row] -= use * price
             else:  # a subtraction would lose what the row pays elsewhere
                 paid[row] = 0
                 for other in range(rows.starts[row], rows.starts[row + 1]):
-                    paid[row] += rows.use[other] * prices[rows.index[other]]
+                    paid[row] += rows.use[other] * prices[rows.indices[other]]
             least = max(
                 least, (worth[row] * use**alpha - paid[row]) / use
             )  # at which this row alone fills it
@@ -183,7 +185,7 @@ def _descend(
         for _ in range(MOST_TRIES):
             load, stiffness = 0.0, 0.0
             for at in range(first, last):
-                row, use = columns.index[at], columns.use[at]
+                row, use = columns.indices[at], columns.use[at]
                 part = use * _rate(worth[row], paid[row] + use * price, alpha)
                 load, stiffness = load + part, stiffness + part * use / (paid[row] + use * price)
             if abs(load - 1) <= SETTLED / 2 or (load < 1 and price == least):
@@ -191,7 +193,7 @@ def _descend(
             price = max(least, price + (min(load**alpha, 1e30) - 1) * load / stiffness)
         prices[column] = price
         for at in range(first, last):
-            paid[columns.index[at]] += columns.use[at] * price
+            paid[columns.indices[at]] += columns.use[at] * price
 
 
 @compiled
@@ -208,12 +210,12 @@ def _components(
         n_found += 1
         while head < n_found:
             for at in range(columns.starts[found[head]], columns.starts[found[head] + 1]):
-                row = columns.index[at]
+                row = columns.indices[at]
                 if not is_met[row]:
                     is_met[row] = True
                     for other in range(rows.starts[row], rows.starts[row + 1]):
-                        if is_open[rows.index[other]]:
-                            found[n_found], is_open[rows.index[other]] = rows.index[other], False
+                        if is_open[rows.indices[other]]:
+                            found[n_found], is_open[rows.indices[other]] = rows.indices[other], False
                             n_found += 1
             head += 1
         n_components += 1
@@ -230,7 +232,7 @@ def _hessian(
     for own in range(chosen.size):
         place[chosen[own]], reach = own + 1, 0
         for at in range(columns.starts[chosen[own]], columns.starts[chosen[own] + 1]):
-            row = columns.index[at]
+            row = columns.indices[at]
             unit[own] += columns.use[at] ** 2 * slope[row]
             reach += rows.starts[row + 1] - rows.starts[row]
         unit[own], room = unit[own] ** -0.5, room + min(reach, chosen.size)
@@ -238,10 +240,10 @@ def _hessian(
     entry, n = np.zeros(chosen.size, np.int64), 0
     for own in range(chosen.size):
         for at in range(columns.starts[chosen[own]], columns.starts[chosen[own] + 1]):
-            row = columns.index[at]
+            row = columns.indices[at]
             pull = columns.use[at] * unit[own] * slope[row]
             for other in range(rows.starts[row], rows.starts[row + 1]):
-                peer = place[rows.index[other]] - 1
+                peer = place[rows.indices[other]] - 1
                 if peer >= 0:
                     if entry[peer] <= starts[own]:
                         index[n], values[n], entry[peer] = peer, damping[own] * (peer == own), n + 1
@@ -272,7 +274,7 @@ def _advance(
             column = chosen[own]
             descent += slack[column] * step[own]
             for at in range(columns.starts[column], columns.starts[column + 1]):
-                row = columns.index[at]
+                row = columns.indices[at]
                 growth[row] += columns.use[at] * step[own] / paid[row]
                 if not is_met[row]:
                     is_met[row], moved[n_moved] = True, row

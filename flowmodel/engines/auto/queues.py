@@ -1,15 +1,16 @@
 """The queues of a run that needs them: integrated whole while the counted work fits the budget, and else sampled."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from flowmodel.arrays import FloatArray
+from flowmodel.engines.auto.cores import Cores
 from flowmodel.engines.auto.neighbours import DEPTH, Neighbours
-from flowmodel.engines.auto.piece import Piece
 from flowmodel.engines.auto.risk import Baseline
-from flowmodel.engines.auto.sample import Sample, samples
+from flowmodel.engines.auto.sample import Draw, Sample, draws, sample_of
 from flowmodel.engines.auto.settings import AutoSettings
 from flowmodel.engines.common.schedule import times_of
 from flowmodel.engines.flow import simulate as flow
@@ -17,7 +18,7 @@ from flowmodel.engines.interface import LinkTotals, Progress, QueueCost, Timelin
 from flowmodel.engines.ode import simulate as ode
 from flowmodel.engines.ode.stepping import OutOfWork
 from flowmodel.engines.ode.work import WORK_PER_SECOND, expected_work, likely_step, task_hops
-from flowmodel.errors import SolverError, TooLargeError, UnreachableError
+from flowmodel.errors import SolverError, UnreachableError
 from flowmodel.notes import Note
 from flowmodel.problem.problem import Problem
 from flowmodel.routing.hops import LoopError
@@ -25,8 +26,6 @@ from flowmodel.workload.steps import packets_needed
 
 OVERRUN = 3.0
 """Queues make a run longer than its estimate. It is given up at this many times the work that it was allowed."""
-RUNAWAY = 30.0
-"""The same for a piece, for which there is nothing cheaper to fall back on."""
 CHEAP = 0.25
 """Packets are truer than fluid, so they are taken whenever they need no more than this part of the budget."""
 SETUP_PACKETS = 10
@@ -94,25 +93,20 @@ def packet_work(problem: Problem) -> float:
 
 
 def _sampled(base: Baseline, settings: AutoSettings, work: float, progress: Progress) -> Timeline:
-    """Between one failure and the next the fabric stands still, so each such period has samples of its own."""
     problem, before = base.problem, base.timeline
-    changes = [(time, fabric) for time, fabric in problem.failures if time < before.finish.max()]
-    delay, found, latest = np.zeros(base.time.size), [], np.zeros(base.time.size)
-    bounds = [0.0, *(time for time, _ in changes), np.inf]
-    for number, fabric in enumerate([lambda: problem.fabric, *(fabric for _, fabric in changes)]):
-        try:
-            still = replace(problem, fabric=fabric(), failures=()) if problem.failures else problem
-            own = Baseline(still, flow.simulate(still, settings.tolerance)) if problem.failures else base
-        except UnreachableError:  # what the failure cut off had ended, so the last period's figures stand
-            pass
-        else:
-            for sample in _samples(own, settings, work / (len(changes) + 1), progress):
-                latest[sample.tasks] = sample.delay / own.time[sample.tasks]
-                found.append(sample)
-        start, finish = (
-            each.clip(bounds[number], bounds[number + 1]) for each in (before.start, before.finish)
-        )
-        delay += latest * (finish - start)
+    bounds = [0.0, *(time for time, _ in problem.failures if time < before.finish.max()), np.inf]
+    periods: list[list[tuple[Sample, FloatArray]]] = [[] for _ in bounds[1:]]
+    each_period = work / len(periods)
+    cores = Cores(settings.ode, work, max(each_period, WORK_PER_SECOND), progress)
+    for draw, runs in cores.integrate(_draws(base, settings, each_period, len(periods))):
+        sample = sample_of(draw, runs)
+        periods[draw.period].append((sample, sample.delay / draw.neighbours.base.time[sample.tasks]))
+    delay, latest = np.zeros((2, base.time.size))
+    for period, since, until in zip(periods, bounds, bounds[1:], strict=False):
+        for sample, relative in period:
+            latest[sample.tasks] = relative
+        delay += latest * (before.finish.clip(since, until) - before.start.clip(since, until))
+    found = [sample for period in periods for sample, _ in period]
 
     start, finish = times_of(problem.workload, base.time + delay)
     if (before.link_bytes > problem.fabric.capacity * finish.max()).any():  # no link can have been that quick
@@ -151,30 +145,18 @@ def _note(main: Sample) -> Note:
     )
 
 
-def _samples(base: Baseline, settings: AutoSettings, work: float, progress: Progress) -> list[Sample]:
-    step = likely_step(base.problem, settings.ode.step, base.timeline.start, base.timeline.finish)
-    spent = 0.0
-
-    def integrate(piece: Piece, allowed: float) -> tuple[Timeline, FloatArray]:
-        nonlocal spent
-
-        def report(done: float) -> None:
-            progress(min((spent + done * allowed) / work, 1))
-
+def _draws(base: Baseline, settings: AutoSettings, work: float, n_periods: int) -> Iterator[Draw]:
+    """Between one failure and the next the fabric stands still, so each such period has samples of its own."""
+    problem = base.problem
+    fabrics = [lambda: problem.fabric, *(fabric for _, fabric in problem.failures)]
+    for period, fabric in enumerate(fabrics[:n_periods]):
         try:
-            parts = ode.integrate(piece.problem, settings.ode, report, RUNAWAY * max(work, WORK_PER_SECOND))
-        except OutOfWork:
-            raise TooLargeError(
-                f"queues make a sample of this run last over {RUNAWAY:g} times as long as was allowed for, so its "
-                "flows are barely moving. Check the transport's window, recovery and PFC, or raise this key.",
-                "budget",
-            ) from None
-        spent += parts[0].work
-        found = ode.timeline(parts)
-        warnings = tuple(note for note in found.warnings if note.code != "short-flows" or piece.scale == 1)
-        return replace(found, warnings=warnings), parts[0].starts.lockstep.streams["time"]
-
-    return list(samples(Neighbours(base), work, step, integrate))
+            still = replace(problem, fabric=fabric(), failures=()) if problem.failures else problem
+            own = Baseline(still, flow.simulate(still, settings.tolerance)) if problem.failures else base
+        except UnreachableError:  # what the failure cut off had ended, so the last period's figures stand
+            continue
+        step = likely_step(still, settings.ode.step, own.timeline.start, own.timeline.finish)
+        yield from draws(Neighbours(own), work, step, period)
 
 
 def _totals(found: list[Sample]) -> LinkTotals:

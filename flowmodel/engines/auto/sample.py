@@ -4,7 +4,7 @@ Tasks are sorted into strata by what decides their delay. A piece integrates som
 with their neighbours. Every other task takes the relative delay of one that was drawn from its stratum.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +39,12 @@ SHORTER = 0.25
 MEMORY = 0.075
 """Seconds after which a control has forgotten a cut: DCQCN climbs by half of the line rate in this time."""
 
-Integrate = Callable[[Piece, float], tuple[Timeline, FloatArray]]
-"""Runs a piece that was cut for so much work. It gives the timeline, and each stream's last arrival."""
+
+class Integrated(NamedTuple):
+    piece: Piece
+    timeline: Timeline
+    arrival: FloatArray
+    """Each stream's last."""
 
 
 class Sample(NamedTuple):
@@ -50,8 +54,6 @@ class Sample(NamedTuple):
     timeline: Timeline
     tasks: IntArray
     delay: FloatArray
-    work: float
-    """What it was expected to take."""
 
 
 class Strata(NamedTuple):
@@ -60,6 +62,21 @@ class Strata(NamedTuple):
     stratum: IntArray
     features: FloatArray
     """Those of each stratum."""
+
+
+class Draw(NamedTuple):
+    """The streams that were chosen to stand for some tasks."""
+
+    neighbours: Neighbours
+    strata: Strata
+    choice: Choice
+    period: int
+    """The number of failures that have struck before."""
+
+    def pieces(self) -> Iterator[Piece]:
+        """One piece and, if that is shortened, a shorter one."""
+        scale = self.choice.reach.scale
+        return (cut(self.neighbours, self.choice, scale * part) for part in (1.0, SHORTER)[: 1 + (scale < 1)])
 
 
 def groups_by_length(neighbours: Neighbours) -> list[IntArray]:
@@ -71,12 +88,14 @@ def groups_by_length(neighbours: Neighbours) -> list[IntArray]:
     return [tasks[nearest == each] for each in range(known.size)]
 
 
-def samples(neighbours: Neighbours, work: float, step: float, integrate: Integrate) -> Iterator[Sample]:
+def draws(neighbours: Neighbours, work: float, step: float, period: int) -> Iterator[Draw]:
+    """They share ``work`` by what they are expected to take, so that none depends on the run of another."""
     groups = groups_by_length(neighbours)
     for number, tasks in enumerate(groups):
-        sample = _sample(neighbours, tasks, work / (len(groups) - number), step, integrate)
-        work -= sample.work
-        yield sample
+        strata, allowed = _strata(neighbours, tasks), work / (len(groups) - number)
+        choice = choose(neighbours, strata.tasks, allowed, step)
+        work -= min(choice.work * (1 + SHORTER * (choice.reach.scale < 1)), allowed)
+        yield Draw(neighbours, strata, choice, period)
 
 
 def choose(neighbours: Neighbours, tasks: IntArray, work: float, step: float) -> Choice:
@@ -101,29 +120,25 @@ def _drawn(neighbours: Neighbours, choice: Choice) -> BoolArray:
     return (is_inner | (np.bincount(task, choice.depth == 0, n_tasks) > 0)) & is_uncut
 
 
-def _sample(
-    neighbours: Neighbours, tasks: IntArray, work: float, step: float, integrate: Integrate
-) -> Sample:
-    base, strata = neighbours.base, _strata(neighbours, tasks)
-    tasks, stratum, time = strata.tasks, strata.stratum, base.time[strata.tasks]
-    choice = choose(neighbours, tasks, work, step)
+def sample_of(draw: Draw, runs: list[Integrated]) -> Sample:
+    neighbours, strata, choice, _ = draw
+    base, tasks, stratum = neighbours.base, strata.tasks, strata.stratum
+    time = base.time[tasks]
     drawn, scale = np.flatnonzero(_drawn(neighbours, choice)[tasks]), choice.reach.scale
 
-    def measure(part: float) -> tuple[Piece, Timeline, FloatArray]:
-        piece = cut(neighbours, choice, scale * part)
-        timeline, arrival = integrate(piece, work)
+    def measure(piece: Piece, timeline: Timeline, arrival: FloatArray) -> FloatArray:
         inner, workload, last = piece.depth < DEPTH, piece.problem.workload, np.zeros(base.time.size)
         np.maximum.at(last, piece.problem.streams.task[inner], arrival[inner])
         own = tasks[drawn]
         taken = last[own] + (workload.duration / workload.rounds)[own] - timeline.start[own]
-        return piece, timeline, np.maximum(taken, piece.least[own]) - piece.expected[own]
+        return np.maximum(taken, piece.least[own]) - piece.expected[own]
 
-    piece, timeline, delay = measure(1.0)
+    delay = measure(*runs[0])
     workload = neighbours.workload
     # Only a flow with all its rivals around it can be seen to gain at their expense.
     may_gain = choice.reach.is_wide & (neighbours.counts[tasks] == 1) & (workload.rounds[tasks] == 1)
     if scale < 1:
-        own, shorter = tasks[drawn], measure(SHORTER)[2]
+        own, shorter = tasks[drawn], measure(*runs[1])
         part = time[drawn] / np.bincount(stratum[drawn], time[drawn])[stratum[drawn]]
         mean, earlier = (
             np.bincount(stratum[drawn], each)[stratum[drawn]] * part for each in (delay, shorter)
@@ -144,7 +159,7 @@ def _sample(
         np.maximum(base.least, base.time - choice.reach.is_wide * base.waits)[tasks],
     )
     imputed = np.maximum(delay[donor] * longer, np.minimum(least - time, 0))
-    return Sample(piece, timeline, tasks, imputed, min(choice.work * (1 + SHORTER * (scale < 1)), work))
+    return Sample(runs[0].piece, runs[0].timeline, tasks, imputed)
 
 
 def _growth(mean: FloatArray, earlier: FloatArray, scale: float, repeats: BoolArray) -> FloatArray:

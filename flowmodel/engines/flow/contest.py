@@ -22,7 +22,7 @@ def solved_rates(
     left: FloatArray,
     log_prices: FloatArray | None = None,
 ) -> FloatArray:
-    """The rates of ``rows``. ``left`` is what every row of the routes has still to send.
+    """The rates of ``rows``. ``left`` is what each has still to send.
 
     ``log_prices``, for every column of the routes, carries a solver's start from one solve to the next.
     """
@@ -30,13 +30,12 @@ def solved_rates(
     counts = whole.indptr[rows + 1] - whole.indptr[rows]
     entries, alone = spans(whole.indptr[rows], counts), routes.lone_rate[rows]
     used, use = whole.indices[entries], whole.data[entries]
-    columns, place = np.flatnonzero(np.bincount(used) > 0), np.empty(whole.shape[1], int)
-    place[columns] = np.arange(columns.size)
-    load = np.bincount(used, use * alone.repeat(counts))[columns]
+    columns, place = np.unique(used, return_inverse=True)
+    load = np.bincount(place, use * alone.repeat(counts))
     if not is_own and (load <= routes.capacity[columns] * (1 + PRECISION)).all():
         return alone  # nothing is contested, as is usual among few rows
-    matrix = csr_array((use, place[used], offsets(counts)), (rows.size, columns.size))
-    of_rows = routes.weight[rows], left[rows], rows.copy(), workload.copies[tasks], workload.tc[tasks]
+    matrix = csr_array((use, place, offsets(counts)), (rows.size, columns.size))
+    of_rows = routes.weight[rows], left, rows.copy(), workload.copies[tasks], workload.tc[tasks]
     known = None if log_prices is None else log_prices[columns]
     rates = allocation.rates(Contest(matrix, routes.capacity[columns], *of_rows, known))
     if log_prices is not None:

@@ -103,6 +103,18 @@ def _begin(s: Any, clock: Record, index: int) -> None:
 
 
 @inlined
+def _note_loads(s: Any, clock: Record) -> None:
+    """The columns' loads and peaks, under levels that were set from outside."""
+    for adds in range(2):
+        for place in range(clock.n_rows):
+            row = s.rows[s.ends[place].id]
+            for at in range(row.first, row.stop):
+                column = s.columns[s.crossed[at]]
+                column.load = adds * (column.load + s.use[at] * row.level)
+                column.peak = max(column.peak, column.load)
+
+
+@inlined
 def _solve(s: Any, clock: Record) -> None:
     queued_rows = 0
     for at in range(clock.n_queued):
@@ -114,7 +126,9 @@ def _solve(s: Any, clock: Record) -> None:
         for at in range(clock.n_queued):
             s.columns[s.queue[at].id].queued = False
         clock.n_queued = 0
-        if not clock.external:
+        if clock.external:
+            _note_loads(s, clock)
+        else:
             fill(s, clock)
         clock.horizon = clock.due + 2 * (clock.due - clock.now)
         retime_all(s, clock)

@@ -56,12 +56,12 @@ def _water_level(s: Any, clock: Record, column: Record) -> float:
         return np.inf
     level = column.capacity / use
     while True:
-        spare, use, member = column.capacity, 0.0, np.uint64(0)
-        while member < count:
-            is_held = s.allowed[member] < level
-            spare -= s.member_use[first + member] * s.allowed[member] * is_held
-            use += s.member_use[first + member] * (not is_held)
-            member += ONE
+        spare, use, at = column.capacity, 0.0, np.uint64(0)
+        while at < count:
+            is_held = s.allowed[at] < level
+            spare -= s.member_use[first + at] * s.allowed[at] * is_held
+            use += s.member_use[first + at] * (not is_held)
+            at += ONE
         if use == 0 or spare / use <= level:
             return level
         level = spare / use

@@ -96,9 +96,9 @@ class Simulation:
         ends = np.sort(rows["since"][sending] + rows["left"][sending] / rows["rate"][sending])
         return bool(np.count_nonzero(ends[1:] > ends[:-1] * (1 + SAME)) > most)
 
-    def left(self, now: float) -> FloatArray:
+    def left(self, now: float, chosen: IntArray | slice = slice(None)) -> FloatArray:
         """The payload that each row has still to send."""
-        rows = self.state.rows
+        rows = self.state.rows[chosen]
         return np.where(rows["left"] > 0, rows["left"] - rows["rate"] * (now - rows["since"]), 0.0)
 
     def reroute(self, change: Change) -> None:
@@ -164,11 +164,9 @@ class Simulation:
         rows = np.sort(self.state.ends["id"][: self.clock["n_rows"]])
         if self._log_prices is None:
             self._log_prices = np.full(self.routes.capacity.size, -np.inf)
-        left = self.left(self.clock["now"])
+        left = self.left(self.clock["now"], rows)
         rates = solved_rates(objective, self.workload, self.routes, rows, left, self._log_prices)
         self.state.rows["level"][rows] = rates / self.routes.weight[rows]
-        columns = self.state.columns
-        columns["peak"] = np.maximum(columns["peak"], (rates @ self.routes.matrix[rows])[columns["id"]])
         self.clock["has_rates"] = True
         self.clock["work"] += self.clock["n_entries"] * 10
         self._solves += 1
@@ -211,7 +209,7 @@ def steady_rates(
     if isinstance(objective, Allocation):
         rows = np.arange(routes.n_rows)
         return (
-            solved_rates(objective, workload, routes, rows, routes.size) if rows.size else np.empty(0)
+            solved_rates(objective, workload, routes, rows, routes.size.copy()) if rows.size else np.empty(0)
         ), None
     state = new_state(replace(routes, size=np.ones(routes.n_rows)), None)
     while kernel.advance(state, 0.0, 2 * int(state.clock["work"][0]) + FIRST_WORK) == kernel.BUSY:

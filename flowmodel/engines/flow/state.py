@@ -107,9 +107,9 @@ def new_state(routes: Routes, workload: Workload | None) -> State:
     given = (routes.weight, routes.size, routes.latency, routes.capacity, matrix.data)
     columns, spans, crossed, use = _lay_out(
         rows,
-        *(np.require(each, float, "CW") for each in given),
-        *(np.require(each, np.int32, "CW") for each in (task, matrix.indices)),
-        np.require(matrix.indptr, np.int64, "CW"),
+        *(np.require(each, float, ["C", "W"]) for each in given),
+        *(np.require(each, np.int32, ["C", "W"]) for each in (task, matrix.indices)),
+        np.require(matrix.indptr, np.int64, ["C", "W"]),
     )
     if routes.overlap is not None:
         rows["in_step"], rows["hidden"], rows["drift"] = routes.overlap.T

@@ -1,5 +1,6 @@
 """The compiled loop over steps. It comes back to Python only for what it asks to have done there."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Calls(NamedTuple):
     latest: IntArray
 
 
-@kernel
+@partial(kernel, nogil=True)
 def advance(s: Fluid, calls: Calls) -> int:
     """Take steps until something must be done outside, and return what. The next call goes on from there."""
     s = by_reference(s)

@@ -40,8 +40,8 @@ def check_affordable(problem: Problem, settings: OdeSettings, budget: float) -> 
         )
 
 
-def integrate(problem: Problem, settings: OdeSettings, progress: Progress, most_work: float) -> list[Stepper]:
-    """The finished run: a stepper for the fabric as it begins, and one for each failure that strikes in time."""
+def first_stepper(problem: Problem, settings: OdeSettings) -> Stepper:
+    """The run at its start."""
     problem.check_parts("ode")
     problem = problem.lumped()
     network, streams, fabric = build(problem, settings.step), problem.streams, problem.fabric
@@ -51,16 +51,21 @@ def integrate(problem: Problem, settings: OdeSettings, progress: Progress, most_
     load = _link_bytes(network, network.wire, fabric.n_links) / np.where(
         fabric.alive, fabric.capacity * streams.width, np.inf
     )
-    watch, tasks = recorder.watched(network, load), lockstep.schedule.tasks
-    parts = [Stepper(problem, network, lockstep, watch, settings.tolerance, 0.0)]
+    return Stepper(problem, network, lockstep, recorder.watched(network, load), settings.tolerance, 0.0)
+
+
+def integrate(problem: Problem, settings: OdeSettings, progress: Progress, most_work: float) -> list[Stepper]:
+    """The finished run: a stepper for the fabric as it begins, and one for each failure that strikes in time."""
+    parts = [first := first_stepper(problem, settings)]
+    problem, lockstep, tasks = first.problem, first.starts.lockstep, first.starts.lockstep.schedule.tasks
     for number, time in enumerate([*(time for time, _ in problem.failures), np.inf]):
         if parts[-1].run(progress, time, most_work - sum(part.work for part in parts[:-1])):
             break
         unfinished = ~tasks["begun"] | (tasks["unfinished"] > 0)
         later = problem.after_failure(number, unfinished, hop_by_hop=True)
-        rebuilt = build(later, network.step)
-        rebuilt.rows["stream"] = np.flatnonzero(unfinished[streams.task])
-        parts.append(Stepper(later, rebuilt, lockstep, watch, settings.tolerance, time))
+        rebuilt = build(later, first.network.step)
+        rebuilt.rows["stream"] = np.flatnonzero(unfinished[problem.streams.task])
+        parts.append(Stepper(later, rebuilt, lockstep, first.watch, settings.tolerance, time))
         parts[-1].take_over(parts[-2])
     return parts
 

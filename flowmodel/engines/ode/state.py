@@ -1,6 +1,6 @@
 """All that the compiled loop reads and writes, as one value."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Fluid(NamedTuple):
     samples: Samples
 
 
-def laid_out(layout: Layout) -> dict[str, AnyArray]:
+def laid_out(layout: Layout) -> dict[str, Any]:
     return {name: getattr(layout, name) for name in LAID_OUT}
 
 

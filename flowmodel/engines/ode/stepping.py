@@ -87,12 +87,16 @@ class Stepper:
             network, layout, self.recorder.samples, tolerance, derive(problem.seed, "ode"), now
         )
         self.plant = Plant(network, layout, self.fluid.rtol, self.fluid.atol)
-        self.began, self.clock = now, self.fluid.clock[0]
+        self.began, self.watch, self.clock = now, watch, self.fluid.clock[0]
         self._has_connections = network.rows["reused"].any()
 
     @property
     def work(self) -> int:
         return int(self.clock["work"])
+
+    def load(self) -> None:
+        """Compile the loop or read it from disk, where Ctrl-C can reach that. With no row live, it returns at once."""
+        loop.advance(self.fluid, self._calls())
 
     def run(self, progress: Progress, until: float = np.inf, most_work: float = np.inf) -> bool:
         """Go on until the time ``until``, and return whether all is done."""

@@ -46,7 +46,6 @@ class Heading(NamedTuple):
     unit: str | None = None
 
 
-@lru_cache(1024)
 def _stem(text: str, quantity: type[Quantity] | None = None) -> tuple[str, str | None]:
     """The heading's words run together, and the unit that it ends in.
 
@@ -63,6 +62,11 @@ def _stem(text: str, quantity: type[Quantity] | None = None) -> tuple[str, str |
     return "".join(words).lower(), None
 
 
+@lru_cache(1024)
+def _stem_in(column: Column, text: str) -> tuple[str, str | None]:
+    return _stem(text, column.quantity)
+
+
 def _named(header: Sequence[str]) -> dict[int, str]:
     texts = ["" if re.fullmatch(r"#|Unnamed: \d+", text) else text for text in header]
     return {at: text or BLANK for at, text in enumerate(texts) if text or (at == 0 and any(texts))}
@@ -77,7 +81,7 @@ def fitting(header: Sequence[str], columns: Sequence[Column]) -> dict[str, list[
                 continue
             fits = []
             for at, text in left.items():
-                stem, unit = _stem(text[:100], column.quantity)
+                stem, unit = _stem_in(column, text[:100])
                 bare = _QUALIFIER.sub("", stem) if unit else stem
                 if (stem or unit) and any(re.fullmatch(column.patterns[level], one) for one in (stem, bare)):
                     fits.append(Heading(text, at, unit))
@@ -112,7 +116,7 @@ def refuse_if_it_matters(text: str, missing: Sequence[Column]) -> None:
             "or the cells, and each entry a row of its own."
         )
     for column in missing:
-        words, unit = _stem(text[:100], column.quantity)
+        words, unit = _stem_in(column, text[:100])
         is_outcome = re.search("finish|end|stop|fct|completion|duration", words)
         alike = unit or (column.signs and re.search(column.signs, stem))
         usual = [column.name, *([column.quantity.example_unit.lower()] if column.quantity else [])]

@@ -194,7 +194,7 @@ def _sweep(
 
 @inlined
 def _same_link(queues: AnyArray, busy: AnyArray, place: int, other: int) -> bool:
-    return other < np.uint64(busy.size) and queues[busy[other]].link == queues[busy[place]].link
+    return bool(other < np.uint64(busy.size) and queues[busy[other]].link == queues[busy[place]].link)
 
 
 @inlined
