@@ -1,6 +1,6 @@
 """``python -m flowmodel``."""
 
-from flowmodel.cli import main
+from flowmodel.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

@@ -1,11 +1,15 @@
 """The base of every part of a scenario: frozen, strict about its keys, and the same in YAML and Python."""
 
+import ast
+import inspect
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from textwrap import dedent
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -118,7 +122,6 @@ class Spec(_Model):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
@@ -170,8 +173,17 @@ class Spec(_Model):
                 )
         for key, field in fields.items():
             if field.is_required() and key not in given:
-                meaning = f": {field.description.splitlines()[0]}" if field.description else "."
+                text = descriptions(cls).get(key)
+                meaning = f": {text.splitlines()[0]}" if text else "."
                 raise ScenarioError(f"the key {key!r} is missing. Add it{meaning}")
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
+        found = handler(schema)
+        for key, field in handler.resolve_ref_schema(found).get("properties", {}).items():
+            if text := descriptions(cls).get(key):
+                field["description"] = text
+        return found
 
     def given(self) -> dict[str, Any]:
         """The fields that were given, with their values as they are. An equal spec can be made from them."""
@@ -211,6 +223,25 @@ class Spec(_Model):
         """
         prefix = f"{under}." if under else ""
         return [idle_key(prefix + key, because) for key in self.changed(*keys)]
+
+
+@cache
+def descriptions(spec: type[Spec]) -> dict[str, str]:
+    """Each key's docstring. pydantic would read them as each class is made, a third of a command's start-up."""
+    texts: dict[str, str] = {}
+    for owner in reversed([each for each in spec.__mro__ if issubclass(each, Spec)]):
+        with suppress(OSError, TypeError, SyntaxError):  # a class typed at a prompt has no source
+            definition: Any = ast.parse(dedent(inspect.getsource(owner))).body[0]
+            for line, below in pairwise([*definition.body, None]):
+                match line, below:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        texts[name] = inspect.cleandoc(text)
+                    case ast.AnnAssign(ast.Name(name)), _:
+                        texts[name] = ""
+    return {
+        field.alias or name: field.description or texts.get(name, "")
+        for name, field in spec.model_fields.items()
+    }
 
 
 def _lower(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -86,6 +87,15 @@ def main(arguments: list[str] | None = None) -> None:
                     f"cannot write to standard output: {out.fault}. Any files that were asked for are written."
                 )
             raise
+
+
+def program() -> None:
+    """``main`` as a process of its own. Looking for garbage would add a sixth to its imports, and more to its exit."""
+    gc.disable()  # until ``collect_garbage``
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def _fail(message: str) -> NoReturn:

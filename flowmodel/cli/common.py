@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from flowmodel.cli.progress import collect_garbage
 from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.notes import Noted, Notes, noted, notes_in
 
@@ -36,7 +37,9 @@ def read_scenario(file: Path, settings: list[str] | None, **values: Any) -> Scen
     from flowmodel.scenario.overrides import parse_settings
 
     given = {key: value for key, value in values.items() if value is not None}
-    return load(file, parse_settings(settings or ()) | given)
+    scenario = load(file, parse_settings(settings or ()) | given)
+    collect_garbage()
+    return scenario
 
 
 def reporter(path: Path | None, scenario: Scenario, **options: Any) -> Callable[..., None]:

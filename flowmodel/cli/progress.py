@@ -1,5 +1,6 @@
 """Tell the user, on standard error, that a long command is at work."""
 
+import gc
 import signal
 import sys
 import threading
@@ -14,9 +15,17 @@ LOG_EVERY_S = 5.0
 """The time between lines when standard error is not a terminal."""
 
 
+def collect_garbage() -> None:
+    """End the pause in which the program starts. What has been imported is no garbage."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+
 @contextmanager
 def working(what: str = "Running") -> Iterator[Callable[[float], None]]:
     """Give a function to call with the part that is done. Also say when kernels are being compiled."""
+    collect_garbage()
     display = _Display(what)
     thread = threading.Thread(target=display.keep_up, daemon=True)
     with _compile_notice():

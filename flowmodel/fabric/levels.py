@@ -1,8 +1,8 @@
 """Up and down in any fabric: a node's level is its distance from the nearest endpoint, as built."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.fabric.graph import Fabric
@@ -16,7 +16,7 @@ def adjacency(fabric: Fabric, links: BoolArray | slice = slice(None)) -> csr_arr
 
 def components(fabric: Fabric, links: BoolArray) -> IntArray:
     """A number for each node, which it shares with those that these links join it to."""
-    return connected_components(adjacency(fabric, links), directed=False)[1]
+    return sparse.csgraph.connected_components(adjacency(fabric, links), directed=False)[1]
 
 
 def is_layered(fabric: Fabric) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.allocation.objective import MaxMin
 from flowmodel.arrays import BoolArray, FloatArray, IntArray, offsets
@@ -219,6 +219,6 @@ def _neighbourhoods(jobs: list[_Running], n_columns: int) -> Iterator[tuple[list
     starts = offsets(np.array([own.size for own, _ in peaks]))
     uses = csr_array((crowded[column].astype(float), column, starts), (len(jobs), n_columns))
     uses.eliminate_zeros()
-    count, labels = connected_components(uses @ uses.T, directed=False)
+    count, labels = sparse.csgraph.connected_components(uses @ uses.T, directed=False)
     for label in range(count):
         yield [jobs[at] for at in np.flatnonzero(labels == label)], crowded

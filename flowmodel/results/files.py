@@ -15,8 +15,6 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from filelock import FileLock
-
 from flowmodel.errors import ScenarioError
 from flowmodel.results.released import released_files
 from flowmodel.results.table_files import write_csv, write_parquet
@@ -53,6 +51,8 @@ def write_files(
         _check_places(contents, inputs)
         drafts = {target: stack.enter_context(draft(target, content)) for target, content in contents.items()}
         if len(contents) != 1:
+            from filelock import FileLock
+
             stack.enter_context(FileLock(lead.with_name(f".{lead.name}.lock")))
         digests = {target: _digest(path) for target, path in drafts.items()}
         earlier = _check(digests, inputs, lead)

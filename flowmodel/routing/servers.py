@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array, hstack
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.errors import UnreachableError
@@ -80,7 +80,7 @@ def islands(network: Fabric) -> IntArray:
     """A number for each NIC, which those have in common that working cables join."""
     alive = network.alive
     graph = csr_array((alive[alive], (network.tail[alive], network.head[alive])), (network.n_nodes,) * 2)
-    return connected_components(graph, connection="strong")[1][: network.n_endpoints]
+    return sparse.csgraph.connected_components(graph, connection="strong")[1][: network.n_endpoints]
 
 
 def _known_islands(fabric: Fabric, servers: Servers) -> IntArray:

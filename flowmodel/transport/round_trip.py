@@ -1,8 +1,8 @@
 """The longest empty round trip of a fabric, from which some transports set their windows and thresholds."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 from flowmodel.fabric.graph import Fabric
 
@@ -24,6 +24,8 @@ def longest_round_trip(fabric: Fabric, per_link: float) -> float:
         ends[0][0],
     )
     for _ in range(2):
-        trips = np.nan_to_num(dijkstra(graph, indices=furthest)[: network.n_endpoints], posinf=0.0)
+        trips = np.nan_to_num(
+            sparse.csgraph.dijkstra(graph, indices=furthest)[: network.n_endpoints], posinf=0.0
+        )
         furthest = trips.argmax()
     return float(trips[furthest])

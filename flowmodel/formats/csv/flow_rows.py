@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray
 from flowmodel.errors import ScenarioError, UnreachableError
@@ -146,7 +146,7 @@ def _links_between(plan: Plan, a: IntArray, b: IntArray) -> IntArray:
 def _cycle(waiter: IntArray, awaited: IntArray, count: int) -> list[int]:
     """Rows of which each waits for the next and the last for the first, if there are such."""
     graph = csr_array((np.ones(waiter.size), (waiter, awaited)), (count, count))
-    _, component = connected_components(graph, connection="strong")
+    _, component = sparse.csgraph.connected_components(graph, connection="strong")
     inside = component[waiter] == component[awaited]
     following = dict(zip(waiter[inside].tolist(), awaited[inside].tolist(), strict=True))
     if not following:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, group, offsets, spans
 from flowmodel.errors import TooLargeError
@@ -100,7 +100,9 @@ class Legs(ABC):
 
     def _joined_by(self, links: IntArray) -> IntArray:
         fabric, ends = self.fabric, (self.fabric.tail[links], self.fabric.head[links])
-        return connected_components(csr_array((np.ones(links.size), ends), (fabric.n_nodes,) * 2))[1]
+        return sparse.csgraph.connected_components(
+            csr_array((np.ones(links.size), ends), (fabric.n_nodes,) * 2)
+        )[1]
 
     def require_paths(self, demand: Demand) -> None:
         """Raise the error for the first pair of the demand that no path joins."""

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.fabric.graph import Fabric
 from flowmodel.mechanisms.balancing.spec import IN_TURN
@@ -62,4 +62,4 @@ def has_one_way(spreader: Spreader) -> bool:
         return False
     lumped, size = spreader.lumped, spreader.n_colours
     graph = csr_array((np.ones(lumped.head.size), lumped.head, lumped.starts), (size, size))
-    return lumped.head.size == 2 * (size - connected_components(graph)[0])
+    return lumped.head.size == 2 * (size - sparse.csgraph.connected_components(graph)[0])

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import FloatArray, IntArray
 from flowmodel.errors import ScenarioError
@@ -95,4 +95,4 @@ def _count_rings(src: IntArray, dst: IntArray, channel: IntArray, n: int) -> int
     if src.size != names.size * n:
         return 0
     graph = csr_array((np.ones(src.size), (channel * n + src, channel * n + dst)), (src.size, src.size))
-    return names.size * int(connected_components(graph, connection="strong")[0] == names.size)
+    return names.size * int(sparse.csgraph.connected_components(graph, connection="strong")[0] == names.size)
