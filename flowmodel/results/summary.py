@@ -1,68 +1,23 @@
 """The summary of a run: JSON data, which prints as ``summary_text`` words it."""
 
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict, cast
+from typing import cast
 
 import numpy as np
 
 from flowmodel.arrays import runs
-from flowmodel.notes import Note, Noted, Notes, judged, noted
+from flowmodel.notes import Note, Notes, judged, noted
 from flowmodel.results.answer import Summary
-from flowmodel.results.demands import DemandFigures
 from flowmodel.results.limit import limit_sentence, time_by_cause
-from flowmodel.results.queues import QueueFigures
 from flowmodel.results.ranges.figures import add_ranges, range_figures
 from flowmodel.results.run import Run, operation_spans
-from flowmodel.results.service import Latency, service_latency, service_limit
+from flowmodel.results.service import service_latency, service_limit
 from flowmodel.results.stakes import stakes
+from flowmodel.results.summary_keys import Header, RunSummary, TierUse
 from flowmodel.results.summary_text import run_text
 from flowmodel.results.text import Row
 from flowmodel.routing.policy import Policy
 from flowmodel.workload.graph import Findings
-
-
-class Header(TypedDict):
-    """The scenario and its model."""
-
-    name: str
-    seed: int
-    engine: str
-    routing: str
-    transport: str
-
-
-class TierUse(TypedDict):
-    bytes: float
-    mean_utilization: float
-    peak_utilization: float
-
-
-class RunSummary(Header, Noted):
-    makespan_s: float
-    makespan_range_s: list[float]
-    """Low and high, meant to hold the real time four times in five."""
-    range_cause: str | None
-    """What widens that range most; None if it has no width."""
-    service: NotRequired[Latency]
-    tolerance: float
-    flows: int
-    bytes: float
-    completion_s: dict[str, float]
-    tiers: dict[str, TierUse]
-    jobs: dict[str, Row]
-    critical_path_s: dict[str, float]
-    limit: str
-    reasons: list[str]
-    """``limit``, and those of the findings that explain the answer too."""
-    findings: list[str]
-    operations: dict[str, Row]
-    """The figures that items report of themselves, which differ from kind to kind."""
-    ranges: dict[str, Row]
-    """For the makespan and the items' times, the effect of each uncertain thing, by which two runs are compared."""
-    queues: NotRequired[QueueFigures]
-    demands: NotRequired[DemandFigures]
-    slowdowns: NotRequired[dict[str, dict[str, float]]]
-    goodput: NotRequired[dict[str, Row]]
 
 
 def summarise(

@@ -1,9 +1,7 @@
 """A run's summary as text: the answer, its range and its reason, then what the items report, then the details."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +9,9 @@ from flowmodel.results.limit import WAITING
 from flowmodel.results.ranges.figures import range_key
 from flowmodel.results.ranges.time_range import MAKESPAN, ROUNDING, range_text
 from flowmodel.results.service import FIRST_TOKEN, LATER_TOKENS, latency_text
+from flowmodel.results.summary_keys import Header, RunSummary, TierUse
 from flowmodel.results.text import Row, paragraphs, shortened
 from flowmodel.units import format_size, format_time
-
-if TYPE_CHECKING:
-    from flowmodel.results.summary import Header, RunSummary, TierUse
 
 MOST_LINES = 12
 """The most jobs, and the most lines of operations' own findings, that the text shows."""

@@ -1,5 +1,7 @@
 """A run's pandas tables."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -14,25 +16,32 @@ MANY = "*"
 """The ``src`` and ``dst`` of a folded transfer."""
 
 
-def transfer_columns(fabric: Fabric, workload: Workload, tasks: IntArray) -> dict[str, AnyArray]:
+def transfer_columns(fabric: Fabric, workload: Workload, tasks: IntArray) -> dict[str, Any]:
     """``id``, ``src`` and ``dst`` for these transfers. Without a name from a flow list, the id is the place."""
-    names = np.append(fabric.nodes.ids[: fabric.n_endpoints], MANY)
     ids: AnyArray = np.arange(tasks.size)
     if workload.flow_names:
-        given = np.empty(workload.n_tasks, object)
+        are_whole = all(own.dtype.kind == "i" for _, own in workload.flow_names)
+        given = np.empty(workload.n_tasks, np.int64 if are_whole else object)
         given[tasks] = ids
         for first, own in workload.flow_names:
             given[first : first + own.size] = own
-        ids = _as_numbers(given[tasks])
-    return {"id": ids, "src": names[workload.src[tasks]], "dst": names[workload.dst[tasks]]}
+        ids = given[tasks] if are_whole else _as_numbers(given[tasks])
+    src, dst = _ends(fabric.nodes.ids[: fabric.n_endpoints], workload, tasks)
+    return {"id": ids, "src": src, "dst": dst}
 
 
-def host_columns(fabric: Fabric, workload: Workload, tasks: IntArray) -> dict[str, AnyArray]:
+def host_columns(fabric: Fabric, workload: Workload, tasks: IntArray) -> dict[str, Any]:
     """``src_name`` and ``dst_name`` for these transfers, if the fabric's file has names of its own."""
     if fabric.nodes.own_names is None:
         return {}
-    names = np.append(fabric.nodes.names[: fabric.n_endpoints], MANY)
-    return {"src_name": names[workload.src[tasks]], "dst_name": names[workload.dst[tasks]]}
+    src, dst = _ends(fabric.nodes.names[: fabric.n_endpoints], workload, tasks)
+    return {"src_name": src, "dst_name": dst}
+
+
+def _ends(names: AnyArray, workload: Workload, tasks: IntArray) -> list[Any]:
+    """Each name becomes pandas' kind of text once, and not once for each row."""
+    texts = pd.Index(np.append(names, MANY)).values
+    return [texts[end[tasks]] for end in (workload.src, workload.dst)]
 
 
 def _as_numbers(ids: AnyArray) -> AnyArray:
@@ -52,8 +61,8 @@ def _whole(values: FloatArray) -> AnyArray:
     return values.astype(np.int64) if ((values % 1 == 0) & (values < 2**62)).all() else values
 
 
-def operation_names(workload: Workload, tasks: IntArray) -> AnyArray:
-    return np.array([op.name for op in workload.operations], object)[workload.operation[tasks]]
+def operation_names(workload: Workload, tasks: IntArray) -> Any:
+    return pd.Index([op.name for op in workload.operations]).values[workload.operation[tasks]]
 
 
 def flows_table(run: Run) -> pd.DataFrame:
@@ -66,20 +75,22 @@ def flows_table(run: Run) -> pd.DataFrame:
             "finish_s": run.finish[tasks],
             "operation": operation_names(run.workload, tasks),
             **host_columns(run.fabric, run.workload, tasks),
-        }
+        },
+        copy=False,
     )
 
 
 def link_columns(fabric: Fabric, links: IntArray, **figures: AnyArray) -> pd.DataFrame:
     """A row for each of ``links``, with its ends, its capacity and ``figures``, which are given for all links."""
+    ids = pd.Index(fabric.nodes.ids).values
     return pd.DataFrame(
         {
-            "a": fabric.nodes.ids[fabric.tail[links]],
-            "b": fabric.nodes.ids[fabric.head[links]],
+            "a": ids[fabric.tail[links]],
+            "b": ids[fabric.head[links]],
             "capacity_gbps": fabric.capacity[links] / GBPS,
             **{name: values[links] for name, values in figures.items()},
             "index": fabric.parallel_index[links],
-            "tier": np.array(fabric.tiers, object)[fabric.tier[links]],
+            "tier": pd.Index(fabric.tiers).values[fabric.tier[links]],
             **fabric.end_columns(links),
         }
     )

@@ -103,7 +103,7 @@ def _part(part: int | str, fabric: Fabric, among: IntArray, groups: Mapping[str,
 def _check_not_left_over(name: str, fabric: Fabric) -> None:
     if (servers := fabric.servers) and (spare := servers.spare_by_host[name]):
         raise ScenarioError(
-            f"{name!r} is no server: the servers left its {count(spare, 'adapter')} over. "
+            f"{name!r} is no server: grouping the adapters into servers left over its {count(spare, 'adapter')}. "
             "Leave it out, or group them with 'server.nics' or 'server.mapping'."
         )
 

@@ -1,6 +1,7 @@
 """The ode engine's kernels against slow, obvious versions, and the published model against its analysis."""
 
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from flowmodel.engines.ode.integrator import dopri5
 from flowmodel.engines.ode.layout import Layout
 from flowmodel.engines.ode.queues import plant, senders
 from flowmodel.engines.ode.records import ARRIVED, GATE, NOTIFICATION, PROBE, SENDING, SLOT, SOURCE
+from flowmodel.engines.ode.simulate import first_stepper
 from flowmodel.errors import ScenarioError
 from flowmodel.mechanisms.congestion.dcqcn.fluid import MOMENTS, NicDcqcn
 from flowmodel.mechanisms.congestion.hpcc.fluid import _packets_waiting
@@ -85,12 +87,12 @@ def test_sweep_equals_the_equations(routing, seed):
     given = rng.uniform(0, 3e10, source.size) * source
     layout.state[: hop.size], layout.slots["given"] = backlog[hop], given[hop]
     plant._slope(
-        *(layout.state, layout.slope, layout.slots, layout.busy, layout.stages, layout.junctions),
+        *(layout.state, layout.scratch[1], layout.slots, layout.busy, layout.bounds, layout.junctions),
         *(net.queues, net.gates, net.switches, 1 / net.lag),
     )
     assert ((net.gates["open"] > 0) & (net.gates["open"] < 1)).any()
     assert_allclose(
-        layout.slope[: hop.size], slow_slope(problem, net, backlog, given)[hop], rtol=1e-7, atol=100
+        layout.scratch[1][: hop.size], slow_slope(problem, net, backlog, given)[hop], rtol=1e-7, atol=100
     )
 
 
@@ -250,18 +252,20 @@ def test_fixed_point_off_the_ramp_has_no_margin():
         {"transport": "dctcp", "switches": {"buffer": "300kB"}},
     ],
 )
-def test_the_cheap_stride_stays_near_scipy_at_a_fine_tolerance(keys, monkeypatch):
-    advance, errors = plant.Plant.advance, []
-
-    def both(self, state, duration, smooth):
-        rtol, atol = self._errors
-        solver = dopri5(self._slope, rtol=rtol / 1e4, atol=atol / 1e4, nsteps=10**6)
-        exact = solver.set_initial_value(state).integrate(duration).copy()
-        found = advance(self, state, duration, smooth)
-        errors.append(np.sqrt(np.mean(((found - exact) / (atol + rtol * np.abs(exact))) ** 2)))
-        return found
-
-    monkeypatch.setattr(plant.Plant, "advance", both)
+def test_the_cheap_stride_stays_near_scipy_at_a_fine_tolerance(keys):
     workload = [random_flows(np.random.default_rng(0), 12, 40, 6.5)]
-    fm.run(fm.Scenario(engine="ode", fabric=pod(3, 2, 4), workload=workload, **keys))
+    scenario = fm.Scenario(engine="ode", fabric=pod(3, 2, 4), workload=workload, **keys)
+    stepper, errors = first_stepper(problem_of(scenario), scenario.ode), []
+
+    def both(duration):
+        fluid = stepper.fluid
+        solver = dopri5(stepper.plant.slope, rtol=fluid.rtol / 1e4, atol=fluid.atol / 1e4, nsteps=10**6)
+        exact = solver.set_initial_value(fluid.state).integrate(duration).copy()
+        if not plant.stride(fluid, duration, stepper.clock["smooth"]):
+            stepper.plant.advance(duration, stepper.clock["smooth"])
+        error = (fluid.scratch[0] - exact) / (fluid.atol + fluid.rtol * np.abs(exact))
+        errors.append(np.sqrt(np.mean(error**2)))
+
+    stepper.grants = SimpleNamespace(share=both)  # which the loop calls just before it integrates a step
+    stepper.run(lambda _: None)
     assert 0 < np.mean(errors) < 0.15 and np.percentile(errors, 95) < 1  # in tolerances

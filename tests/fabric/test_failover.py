@@ -44,7 +44,7 @@ def test_a_nic_that_the_job_does_not_use_may_fail():
 def test_the_study_calls_a_leaf_fatal():
     plain, spared = (fm.failures(scenario(RING, failover=has), samples=0, singles=4) for has in (False, True))
     assert [plain["worst_single"][part]["lifelines"] for part in ("cable", "switch")] == [24, 4]
-    assert "4 are an endpoint's only switch, and would cut it off and stop its job" in str(plain)
+    assert "4 switches not tried: losing an endpoint's only switch stops its job" in str(plain)
     worst = spared["worst_single"]["switch"]
     assert worst["lifelines"] == 0 and worst["makespan_s"] > spared["baseline"]
 

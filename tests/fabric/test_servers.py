@@ -195,7 +195,7 @@ def test_imported_adapters_are_grouped_by_host_name(run, write):
     assert list(result.flows.src) == ["h2", "h3", "h4"]
     assert "leave 3 adapters over" in result.summary["warnings"][0]
     assert "store, localhost (2)" in result.summary["warnings"][0]
-    with pytest.raises(fm.ScenarioError, match="'localhost' is no server: its 2 adapter"):
+    with pytest.raises(fm.ScenarioError, match="'localhost' is no server: .* its 2 adapters"):
         run(**keys, workload={"kind": "shift", "size": "1GB", "hosts": ["gpu02", "localhost"]})
     fewer = fabric_of(fabric=topology, server="dgx-h100")
     assert (fewer.n_ranks, "a server is taken to have 2" in fewer.warnings[0]) == (16, True)

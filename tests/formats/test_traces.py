@@ -246,7 +246,7 @@ def test_bad_traces_are_refused_with_their_cause(play, format, text, message):
 
 
 def test_a_key_of_another_format_is_refused(play):
-    with pytest.raises(fm.ScenarioError, match="start_unit: this key is for the format htsim, not goal"):
+    with pytest.raises(fm.ScenarioError, match="start_unit: this key is for 'format: htsim', not goal"):
         play(GOAL, "goal", start_unit="us")
 
 

@@ -155,7 +155,8 @@ def _leaves(node, label=""):
     if hasattr(node, "to_numpy") or hasattr(node, "tolist"):
         node = node.to_dict("list") if hasattr(node, "columns") else node.tolist()
     if isinstance(node, Mapping):
-        return [leaf for key, value in node.items() if key not in NOTES for leaf in _leaves(value, str(key))]
+        kept = {key: value for key, value in node.items() if key not in (*NOTES, "notes")}
+        return [leaf for key, value in kept.items() for leaf in _leaves(value, str(key))]
     if isinstance(node, list | tuple):
         return [leaf for value in node for leaf in _leaves(value, label)]
     return [(label, node)]

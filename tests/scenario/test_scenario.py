@@ -65,7 +65,7 @@ BAD = [
     ),
     (workload("kind: shift, size: 1MB, after: [warm]"), "workload.0.after: 'warm' is not one of shift"),
     (workload("kind: shift, size: 1MB, repeat: 1000000000"), "the limit is 200,000"),
-    (workload("kind: shift, size: 1MB, hosts: h0-h99999999999"), "at most the fabric's 4 endpoints"),
+    (workload("kind: shift, size: 1MB, hosts: h0-h99999999999"), "more than the fabric's 4 endpoints"),
     (workload("kind: shift, size: 1MB, hosts: [0, h0]"), "h0 is listed 2 times"),
     (workload("kind: incast, size: 1MB, senders: 4"), "only 3 hosts are not the target"),
     (workload("kind: poisson, flows: 100000000000"), "GB of memory, and the limit is"),

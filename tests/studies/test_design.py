@@ -127,7 +127,9 @@ def test_a_goal_that_nothing_meets_gives_the_nearest(everything):
     cheapest = everything.designs["cost_usd"].min()
     summary = search({"budget_usd": cheapest / 2}).summary
     assert (summary["met"], summary["winner"]["cost_usd"]) == (False, cheapest)
-    assert summary["warnings"][0] == "No design meets the goal. The nearest is over a limit by 100.0%."
+    assert summary["warnings"][0].startswith(
+        "No design meets the goal. The nearest is over a limit by 100.0%. Loosen"
+    )
 
 
 def test_the_stated_change_of_price_flips_the_winner(everything):

@@ -82,7 +82,7 @@ def test_a_goal_that_nothing_meets_names_the_case_and_the_nearest_miss():
     cases = {"small": {}, "large": {"workload.swap.size": "1GB"}}
     summary = search({"cases": cases, "limits": {"makespan_s": "32ms"}, "stress": "skip"}).summary
     assert (summary["met"], summary["binding_case"]) == (False, "large")
-    assert summary["warnings"][0] == (
+    assert summary["warnings"][0].startswith(
         f"No design meets the goal. The nearest is over a limit by 25.0%. It is {summary['winner']['design']}, "
         "whose makespan_s in the case 'large' is 40 ms against a limit of 32 ms."
     )

@@ -15,7 +15,7 @@ from flowmodel.engines.flow.ends import end_of
 from flowmodel.engines.flow.repair import touch
 from flowmodel.engines.flow.state import SAME
 
-UNUSED_SHARE = 0.25
+UNUSED_SHARE = 0.125
 """What the ended rows may leave unused of a full column, as a time at its capacity, in tolerated delays.
 It is fitted to an uneven all-to-all on 128 hosts, so that 99 flows in 100 end within the tolerance."""
 LONGEST_STRIDE = 25

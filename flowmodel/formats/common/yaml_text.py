@@ -1,10 +1,12 @@
 """YAML in and out, with the line that each key came from."""
 
+from functools import partial
 from io import StringIO
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.parser import Parser
 from ruamel.yaml.representer import SafeRepresenter
 
 from flowmodel.errors import Key, ScenarioError, TooLargeError
@@ -41,8 +43,8 @@ def parse_yaml(text: str, place: str) -> tuple[Any, dict[Key, int]]:
         message = f"it has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Put long lists in CSV files."
         raise TooLargeError(message, place=place)
     try:
-        _check_size(text, place)
         yaml, lines = _yaml(), dict[Key, int]()
+        yaml.Parser = partial(_Parser, place=place)
         root = yaml.compose(text)
         if root is None:
             return None, lines
@@ -63,33 +65,38 @@ def parse_yaml(text: str, place: str) -> tuple[Any, dict[Key, int]]:
         ) from None
 
 
-def _check_size(text: str, place: str) -> None:
-    """Refuse deep nesting and aliases that multiply, before anything is built."""
-    anchored: dict[str, tuple[int, int]] = {}  # values and depth
-    open_: list[list[Any]] = []  # anchor, values before it, deepest level inside
-    count = 0
-    for event in _yaml().parse(text):
-        depth = 0
+class _Parser(Parser):
+    """Refuses deep nesting and aliases that multiply, before anything is built of them."""
+
+    def __init__(self, loader: YAML, place: str) -> None:
+        super().__init__(loader)
+        self._place, self._count = place, 0
+        self._anchored: dict[str, tuple[int, int]] = {}  # values and depth
+        self._open: list[list[Any]] = []  # anchor, values before it, deepest level inside
+
+    def get_event(self) -> Any:
+        event, anchored, open_, depth = super().get_event(), self._anchored, self._open, 0
         if isinstance(event, events.CollectionStartEvent):
-            open_.append([event.anchor, count, len(open_)])
+            open_.append([event.anchor, self._count, len(open_)])
             anchored.pop(event.anchor, None)
         elif isinstance(event, events.CollectionEndEvent):
             anchor, before, deepest = open_.pop()
             depth = deepest - len(open_)
-            anchored[anchor] = (count - before, depth)
+            anchored[anchor] = (self._count - before, depth)
         elif isinstance(event, events.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _, _ in open_)
             values, depth = (0, MOST_NESTING + 1) if recursive else anchored.get(event.anchor, (1, 0))
-            count += values
-        count += isinstance(event, events.ScalarEvent | events.CollectionStartEvent)
+            self._count += values
+        self._count += isinstance(event, events.ScalarEvent | events.CollectionStartEvent)
         if open_:
             open_[-1][2] = max(open_[-1][2], len(open_) + depth)
-        if count > MOST_VALUES or len(open_) + depth > MOST_NESTING:
+        if self._count > MOST_VALUES or len(open_) + depth > MOST_NESTING:
             raise TooLargeError(
                 f"with aliases expanded, the limits are {MOST_VALUES:,} values and {MOST_NESTING} levels of nesting, "
                 "and this is past them. Flatten it, or put long lists in CSV files.",
-                place=f"{place}, line {event.start_mark.line + 1}",
+                place=f"{self._place}, line {event.start_mark.line + 1}",
             )
+        return event
 
 
 def _note_lines(node: nodes.Node, key: Key, lines: dict[Key, int], place: str) -> None:
