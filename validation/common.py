@@ -64,7 +64,9 @@ def peak_gb() -> float:
 
 def _measure(warm_up: dict[str, Any], scenario: dict[str, Any]) -> Usage:
     import flowmodel as fm
+    from flowmodel.compiler import Kernel
 
+    Kernel.steps_left = 0  # or so small a run would load no kernel
     fm.run(fm.Scenario(**warm_up))
     fm.clear_cache()
     began = time.process_time()

@@ -11,7 +11,7 @@ from validation.common import cpu_seconds, run_apart, table, verdict
 TITLE = "The ode and packet engines"
 LEAST_REFERENCE_S = 1.0
 SPEED_UPS = {"ode": 10, "packet": 8}
-SPRAYED = 3
+AT_400G, SPRAYED = 100, 3
 LARGE_IN_Y, LARGE_GB = 2, 2
 
 
@@ -29,7 +29,7 @@ def permutation(leaves: int, hosts_per_leaf: int) -> dict:
 def section(yardstick_s: float) -> str:
     recorded = {name: facts(name)["cpu_s"] for name in CASES if facts(name)["cpu_s"] > LEAST_REFERENCE_S}
     ours = {
-        engine: {name: cpu_seconds(partial(fm.run, load(name, engine)), repeats=2) for name in recorded}
+        engine: {name: cpu_seconds(partial(fm.run, load(name, engine)), repeats=4) for name in recorded}
         for engine in SPEED_UPS
     }
     targets = []
@@ -37,6 +37,10 @@ def section(yardstick_s: float) -> str:
         speed_up, bound = median(recorded[name] / ours[engine][name] for name in recorded), SPEED_UPS[engine]
         figure = f"`{engine}`: the median of the recorded time over ours"
         targets.append((figure, f"{speed_up:.1f}", f"at least {bound}", verdict(speed_up >= bound)))
+    fast = median(recorded[name] / ours["ode"][name] for name in recorded if "400g" in name)
+    targets.insert(
+        1, ("The same on the 400G cases", f"{fast:.1f}", f"at least {AT_400G}", verdict(fast >= AT_400G))
+    )
     sprayed = median(
         recorded_seconds(case)
         / cpu_seconds(partial(fm.run, fm.load(case / "scenario.yaml"), engine="packet"), repeats=1)
@@ -57,15 +61,15 @@ def section(yardstick_s: float) -> str:
         ),
     ]
     cases = [
-        (name, f"{theirs:.2f}", *(f"{ours[engine][name]:.2f}" for engine in SPEED_UPS))
+        (name, f"{theirs:.2f}", *(f"{ours[engine][name]:.3f}" for engine in SPEED_UPS))
         for name, theirs in recorded.items()
     ]
     return "\n\n".join(
         [
             "The cases are those that cost the outside simulator more than a second. Its times were recorded "
             "with the cases, on a busy machine, and vary up to twofold. Ours include reading the files. The "
-            "first three "
-            "ratios are thus not from one run, and fall in proportion when this machine is slower than that one.",
+            "first four ratios are thus not from one run, and fall in proportion when this machine is slower "
+            "than that one.",
             table(["Figure", "Measured", "Target", ""], targets),
             table(["Case", "Recorded (s)", *(f"`{engine}` (s)" for engine in SPEED_UPS)], cases),
         ]

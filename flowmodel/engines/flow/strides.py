@@ -17,8 +17,8 @@ from flowmodel.engines.flow.state import SAME
 
 UNUSED_SHARE = 0.125
 """What the ended rows may leave unused of a full column, as a time at its capacity, in tolerated delays.
-It is fitted to an uneven all-to-all on 128 hosts, so that 99 flows in 100 end within the tolerance."""
-LONGEST_STRIDE = 25
+It is fitted to an uneven all-to-all on 128 hosts, so that its worst flow ends within about twice the tolerance."""
+LONGEST_STRIDE = 12
 """In tolerated delays."""
 MOST_FREED = 0.3
 """A column that loses more than this part of its load in a stride gets no more capacity, as a mean says too little."""
