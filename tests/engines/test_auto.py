@@ -1,15 +1,19 @@
 """The default engine: when it needs queues, how it finds what they cost, and what it says."""
 
+from threading import get_ident
+
 import numpy as np
 import pytest
 from pytest import approx
 
 import flowmodel as fm
+from flowmodel.engines.auto import cores
 from flowmodel.engines.auto.neighbours import DEPTH, LEFT_OUT, Neighbours, Reach
 from flowmodel.engines.auto.piece import cut
 from flowmodel.engines.auto.risk import Baseline, Overlaps
 from flowmodel.engines.common.schedule import times_of
 from flowmodel.engines.flow.simulate import simulate
+from flowmodel.engines.ode.stepping import Stepper
 from flowmodel.errors import DeadlockError
 from flowmodel.scenario.examples import FOLDER
 from flowmodel.scenario.pipeline import problem_of
@@ -142,6 +146,21 @@ def test_a_sample_keeps_every_mechanism(keys):
     result = fm.run(given)
     assert method(result) == "sampled"
     assert mean(result) == approx(mean(fm.run(given, engine="ode")), rel=0.12)
+
+
+def test_pieces_give_the_same_answer_on_any_number_of_cores(monkeypatch):
+    long, failure = {"kind": "permutation", "size": "1GB"}, {"switch": "spine0", "at": "5ms"}
+    given, results, threads = scenario(PERMUTATION, long, failures=failure, budget="0.1s"), [], set()
+    run = Stepper.run
+    monkeypatch.setattr(Stepper, "run", lambda *a, **keys: threads.add(get_ident()) or run(*a, **keys))
+    for width in (1, 4):
+        threads.clear()
+        monkeypatch.setattr(cores, "cpu_count", lambda width=width: width)
+        results.append(fm.run(given))
+        assert get_ident() not in threads and 1 <= len(threads) <= width
+    one, four = results
+    assert method(one) == "sampled" and one.summary == four.summary
+    assert one.flows.equals(four.flows) and one.links.equals(four.links)
 
 
 def test_a_service_is_always_sampled():

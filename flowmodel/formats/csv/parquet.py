@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from flowmodel.errors import ScenarioError, TooLargeError
 from flowmodel.formats.common.text import LARGEST_FILE
 from flowmodel.formats.csv.cells import BYTES_PER_CELL
@@ -32,15 +34,40 @@ def read_parquet(data: bytes, path: str) -> tuple[list[str], list[Any]]:
         )
         table = file.read(use_threads=False)
         table.validate(full=True)
+        table = _with_counted_index(table)
         order = sorted(range(table.num_columns), key=lambda at: table.column_names[at] != _INDEX)
         headings = [table.column_names[at].replace(_INDEX, "").strip() for at in order]
         columns = [table.column(at).combine_chunks() for at in order]
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except ScenarioError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         message = (
             f"the Parquet file is damaged ({str(error).strip()[:100]}). Check that it was written in full."
         )
         raise ScenarioError(message, place=path) from None
     return headings, [one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in columns]
+
+
+def _with_counted_index(table: Any) -> Any:
+    """pandas stores an index that counts evenly as its bounds alone. It is a column unless it just counts the rows."""
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and (index["name"] or (index["start"], index["step"]) != (0, 1)):
+            numbers = index["start"] + index["step"] * np.arange(table.num_rows)
+            table = table.append_column(str(index["name"] or _INDEX), [numbers])
+    return table
+
+
+def as_csv(data: bytes, path: str) -> str:
+    """The CSV file with the same cells."""
+    import pandas as pd
+    import pyarrow as pa
+
+    headings, columns = read_parquet(data, path)
+    try:
+        cells = pd.DataFrame({at: as_text(column).to_pandas() for at, column in enumerate(columns)})
+    except pa.ArrowException:
+        raise ScenarioError("a column holds neither text nor numbers. Remove it.", place=path) from None
+    return cells.to_csv(header=headings, index=False, lineterminator="\n")
 
 
 def as_text(cells: Any) -> Any:

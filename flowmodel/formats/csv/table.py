@@ -73,6 +73,12 @@ def read_table(
     return table
 
 
+def log_or_table(path: Path) -> str:
+    """The text of a file that has yet to be told apart as one or the other. A Parquet table comes as CSV."""
+    data = read_bytes(path)
+    return parquet.as_csv(data, str(path)) if data.startswith(parquet.MAGIC) else text_of(data, path)
+
+
 def _matched(
     headings: list[str], columns: Sequence[Column], is_grid: bool, place: str
 ) -> tuple[dict[str, tuple[Column, Heading]], list[Heading]]:

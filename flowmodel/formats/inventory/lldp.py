@@ -8,11 +8,10 @@ from pathlib import Path
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.ports import port_key
-from flowmodel.formats.common.text import read_text
 from flowmodel.formats.common.words import Cursor
 from flowmodel.formats.csv.columns import plain_ids
 from flowmodel.formats.csv.headings import ANY_PORT, FAR_NODE, FAR_PORT, NEAR_NODE, NEAR_PORT, Column
-from flowmodel.formats.csv.table import read_table
+from flowmodel.formats.csv.table import log_or_table, read_table
 from flowmodel.formats.inventory.cables import Choices, fabric_of_listings
 from flowmodel.formats.inventory.devices import End, Listing
 from flowmodel.notes import Note
@@ -54,7 +53,7 @@ _SPEED = re.compile(r"([0-9.]{1,9})([MGT])", re.I)
 
 
 def read_lldp(path: Path, choices: Choices) -> Fabric:
-    lines = [line[:LONGEST_LINE].replace("\xa0", " ").rstrip() for line in read_text(path).split("\n")]
+    lines = [line[:LONGEST_LINE].replace("\xa0", " ").rstrip() for line in log_or_table(path).split("\n")]
     if any(re.search(r"\bvia: +LLDP", line, re.I) for line in lines):
         listings = list(_Printout(path, lines).records())
     elif any(map(_header, lines)):

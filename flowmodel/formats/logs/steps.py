@@ -9,10 +9,10 @@ from statistics import median
 from typing import NamedTuple
 
 from flowmodel.errors import ScenarioError
-from flowmodel.formats.common.text import place, read_text
+from flowmodel.formats.common.text import place
 from flowmodel.formats.csv.columns import CsvTable, plain_ids
 from flowmodel.formats.csv.headings import Column, fitting
-from flowmodel.formats.csv.table import LINES_ABOVE_HEADER, Frame, read_table
+from flowmodel.formats.csv.table import LINES_ABOVE_HEADER, Frame, log_or_table, read_table
 from flowmodel.notes import Note
 from flowmodel.units import Time
 
@@ -47,13 +47,13 @@ class Steps(NamedTuple):
 
 def holds_steps(path: Path) -> bool:
     """Whether the file is meant as training steps, and not as a benchmark's log."""
-    text = read_text(path)
+    text = log_or_table(path)
     return bool(_LOGGED.search(text) or (_HINT.search(text[:10_000]) and not re.search("busbw|# OSU", text)))
 
 
 def read_steps(path: Path, keys: Sequence[str]) -> tuple[list[Steps], list[Note]]:
     """The jobs that a file measures, and warnings. ``keys`` are those of ``training`` that may be columns."""
-    text = read_text(path)
+    text = log_or_table(path)
     return ([_from_log(path, text)], []) if _LOGGED.search(text) else _from_table(path, keys)
 
 
@@ -78,7 +78,7 @@ def _from_log(path: Path, text: str) -> Steps:
 
 def _table(path: Path, others: Sequence[Column]) -> CsvTable:
     """The header is the first line that names a measure, which may be its only column."""
-    lines, given = read_text(path).split("\n"), {STEP_TIME}
+    lines, given = log_or_table(path).split("\n"), {STEP_TIME}
     for number, line in enumerate(lines[:LINES_ABOVE_HEADER]):
         if found := fitting(cells := re.split("[,;\t|]", line), _MEASURES):
             given, lines[number] = set(found), line + "|" * (len(cells) == 1)

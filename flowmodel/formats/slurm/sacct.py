@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from flowmodel.errors import ScenarioError
-from flowmodel.formats.common.text import read_text
 from flowmodel.formats.csv.columns import CsvTable
 from flowmodel.formats.csv.headings import Column
 from flowmodel.formats.csv.job_list import check_count
-from flowmodel.formats.csv.table import Frame, read_table
+from flowmodel.formats.csv.table import Frame, log_or_table, read_table
 from flowmodel.notes import Note
 from flowmodel.wording import count, listed
 from flowmodel.workload.submission import Submission, Submissions
@@ -35,12 +34,12 @@ _NO_TIME = ("", "unknown", "none", "unlimited", "partition_limit")
 
 def is_sacct(path: Path) -> bool:
     """Whether a header near the top has the names of ``sacct``'s fields."""
-    return any(_HEADER.match(line[:5000]) for line in read_text(path)[:200_000].split("\n")[:50])
+    return any(_HEADER.match(line[:5000]) for line in log_or_table(path)[:200_000].split("\n")[:50])
 
 
 def read_sacct(path: Path, node_gpus: int) -> Submissions:
     """The jobs that ran on GPUs. If the file has no TRES, each of a job's nodes counts as ``node_gpus``."""
-    table = read_table(Frame(_parsable(read_text(path)), str(path)), COLUMNS, is_grid=True)
+    table = read_table(Frame(_parsable(log_or_table(path)), str(path)), COLUMNS, is_grid=True)
     for names in (["Submit"], ["Elapsed", "ElapsedRaw", "End"], ["AllocTRES", "NNodes"]):
         if not table.columns.keys() & names:
             raise ScenarioError(f"there is no field {' or '.join(names)}. Run: {COMMAND}", place=str(path))

@@ -11,10 +11,9 @@ from flowmodel.arrays import IntArray
 from flowmodel.errors import ScenarioError, TooLargeError, check_choice
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.hostlist import expand
-from flowmodel.formats.common.text import read_text
 from flowmodel.formats.csv.flow_rows import SIZE
 from flowmodel.formats.csv.headings import Column
-from flowmodel.formats.csv.table import Frame, read_table
+from flowmodel.formats.csv.table import Frame, log_or_table, read_table
 from flowmodel.formats.logs.log import NCCL_TESTS, Measured, read_log
 from flowmodel.formats.logs.tables import find_tables
 from flowmodel.notes import Note, Notes
@@ -54,7 +53,9 @@ def read_runs(sources: Sequence[Any], fabric: Fabric) -> tuple[list[MeasuredRun]
     for source in sources:
         if not isinstance(source, str | Path):
             found, said = _listed(Frame.of(source), fabric)
-        elif any(table.lines for table in find_tables(read_text(Path(source)).split("\n")) if _is_log(table)):
+        elif any(
+            table.lines for table in find_tables(log_or_table(Path(source)).split("\n")) if _is_log(table)
+        ):
             found, said = _logged(Path(source), fabric)
         else:
             found, said = _listed(Path(source), fabric)
