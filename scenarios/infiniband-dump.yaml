@@ -3,6 +3,7 @@
 # Try: flowmodel run infiniband-dump.yaml --set 'failures=[{switch: row1-spine-b}]'
 # Or: flowmodel diagnose infiniband-dump.yaml infiniband-runs.csv
 # Or: flowmodel traffic infiniband-dump.yaml infiniband-counters.csv
+# A matrix of demands for it is in infiniband-demands.csv.
 name: What a missing cable and a narrow one cost
 fabric: {kind: file, format: ibnetdiscover, path: infiniband-dump.txt, delay: 200ns}
 routing: spray

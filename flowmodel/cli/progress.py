@@ -80,7 +80,7 @@ class _Notice:
 
     def __call__(self, begins: bool) -> None:
         if not self.told:
-            print("Compiling kernels. This happens once, and takes up to a minute.", file=sys.stderr)
+            print("Compiling the kernels that this run is the first to need. They are kept.", file=sys.stderr)
         self.told, self.depth = True, self.depth + (1 if begins else -1)
         if threading.current_thread() is not threading.main_thread():
             return

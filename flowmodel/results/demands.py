@@ -8,6 +8,7 @@ from flowmodel.arrays import FloatArray, share
 from flowmodel.mechanisms.link.background import FULL
 from flowmodel.results.run import Run
 from flowmodel.routing.routes import Routes
+from flowmodel.wording import count
 from flowmodel.workload.graph import Findings
 
 LINKS_NAMED = 5
@@ -57,7 +58,7 @@ def _other_limits(routes: Routes, background: FloatArray) -> dict[str, float]:
 
 def demand_lines(figures: DemandFigures) -> list[str]:
     others = [(use, f"the {name}") for name, use in figures["other_limits"].items()]
-    overloaded = [f"{count:,} link(s)"] if (count := figures["overloaded_links"]) else []
+    overloaded = [count(links, "link")] if (links := figures["overloaded_links"]) else []
     overloaded += [name for use, name in others if use * FULL > 1]
     verdict = (
         f"The demands fit, and can grow to {figures['growth']:.3g} times what they are."

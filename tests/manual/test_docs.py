@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from functools import cache
 
 import jsonschema
@@ -11,7 +10,7 @@ import pytest
 import flowmodel as fm
 from flowmodel.errors import DeadlockError
 from flowmodel.scenario.document import parse_yaml
-from flowmodel.scenario.examples import FOLDER, examples
+from flowmodel.scenario.examples import examples
 from flowmodel.scenario.schema import schema
 from validation.common import DOCS, ROOT
 from validation.manual import PAGE, reference
@@ -27,10 +26,9 @@ def page_id(page):
 
 
 @pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    """A folder that holds the scenarios both as they are in the checkout and at its top."""
-    shutil.copytree(FOLDER, tmp_path / "scenarios")
-    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
+def scratch(cli, tmp_path, monkeypatch):
+    """A folder as a user without a clone has it."""
+    assert cli("example", "--out", tmp_path / "scenarios").code == 0
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

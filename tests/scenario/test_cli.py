@@ -24,6 +24,7 @@ def test_quickstart_runs_from_its_printed_text(cli, write):
     for text in ("Makespan    83 ms", "p99 80 ms", "leaf-spine", "Limited by the leaf-spine links"):
         assert text in done.out
     assert "Did you mean 'quickstart'?" in cli("example", "quikstart").err
+    assert "run: flowmodel example design --out nowhere" in cli("design", "nowhere/design.yaml").err
 
 
 def test_out_writes_the_tables_and_the_same_seed_gives_the_same_bytes(cli, write, tmp_path):

@@ -122,7 +122,7 @@ def test_the_short_way_to_the_makespan_equals_the_engine(seed):
 
 def test_the_command_writes_its_samples(cli, tmp_path):
     done = cli("failures", SLOW_UPLINK, "--samples", 5, "--cables", 0.05, "--singles", 1, "--out", tmp_path)
-    assert "Samples       5, with 3 cable(s) hit in each; 0 disconnected" in done.out
+    assert "Samples       5, with 3 cables hit in each; 0 disconnected" in done.out
     stored = json.loads((tmp_path / "failures.json").read_text())
     assert pd.read_csv(tmp_path / "samples.csv").makespan_s.max() == pytest.approx(
         stored["distribution"]["worst"]

@@ -8,16 +8,20 @@ import typer
 
 from flowmodel.cli.common import option
 from flowmodel.errors import check_choice
-from flowmodel.scenario.examples import examples, scripts
+from flowmodel.scenario.examples import FOLDER, examples, scripts
 
 
 def command(
     name: Annotated[str | None, typer.Argument(help="The scenario to print.", show_default=False)] = None,
-    out: Annotated[Path | None, option("DIR", "Copy it, and the files it reads, here.")] = None,
+    out: Annotated[Path | None, option("DIR", "Copy it and its files here; with no name, all.")] = None,
 ) -> None:
     """List the shipped scenarios and scripts, or print one."""
     shipped = dict(sorted((examples() | scripts()).items()))
-    if name is None and out is None:
+    if name is None and out is not None:
+        _copy([path for path in FOLDER.iterdir() if path.is_file()], out)
+        print(f"The {len(shipped)} examples are in {out}.")
+        return
+    if name is None:
         width = max(map(len, shipped))
         for stem, path in shipped.items():
             title = re.search(r"^(?:# )?name: *(.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
@@ -39,10 +43,11 @@ def command(
                 f"It reads {', '.join(other.name for other in needed)}; add --out DIR to copy all.", err=True
             )
         return
+    _copy([path, *needed], out)
+    print(out / path.name)
+
+
+def _copy(files: list[Path], out: Path) -> None:
     from flowmodel.results.files import write_files
 
-    copies = {
-        out / file.relative_to(path.parent): file.read_text(encoding="utf-8") for file in (path, *needed)
-    }
-    write_files(copies)
-    print(out / path.name)
+    write_files({out / file.relative_to(FOLDER): file.read_text(encoding="utf-8") for file in files})

@@ -77,7 +77,9 @@ def _text(found: FailureSummary) -> str:
         lost += f"; {found['overloaded']:,} {OVERLOADED}" * bool(found["overloaded"])
         lost += f"; at least {found['deadlocked']:,} {DEADLOCKED}" * bool(found["deadlocked"])
         failed = np.mean([sample["failed_cables"] for sample in found["samples"]])
-        lines.append(f"Samples       {count:,}, with {failed:,.4g} cable(s) hit in each{lost}")
+        lines.append(
+            f"Samples       {count:,}, with {failed:,.4g} cable{'s' * bool(failed != 1)} hit in each{lost}"
+        )
     if found["distribution"]:
         figures = ", ".join(f"{name} {show(value)}" for name, value in found["distribution"].items())
         lines.append(f"Distribution  {figures}")

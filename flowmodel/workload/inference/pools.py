@@ -11,7 +11,7 @@ from flowmodel.arrays import IntArray, divisors
 from flowmodel.errors import ScenarioError, under
 from flowmodel.fabric.graph import Fabric
 from flowmodel.spec import Count, Spec
-from flowmodel.wording import nearest, nearest_multiples
+from flowmodel.wording import count, nearest, nearest_multiples
 from flowmodel.workload.hosts import Hosts, select_hosts
 from flowmodel.workload.inference.compute import Work
 from flowmodel.workload.placement import are_whole_domains, domain_of, fill, spare_note, take
@@ -49,7 +49,7 @@ class Replicas(NamedTuple):
         return int(self.gpus[:, :, 0].size)
 
     def __str__(self) -> str:
-        return f"{len(self.gpus):,} replica(s) with tp {self.work.tp} and ep {self.work.ep}"
+        return f"{count(len(self.gpus), 'replica')} with tp {self.work.tp} and ep {self.work.ep}"
 
 
 def lay_out(
