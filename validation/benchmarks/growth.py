@@ -296,7 +296,9 @@ def section(_: float) -> str:
         "Each case runs on a generated input of a usual size, and on one ten times as large. Each run has a process "
         "of its own, in which a small input has already loaded the modules and kernels. The memory is the rise in "
         f"that process's peak, and a rise of under {LEAST_MB} MB counts as {LEAST_MB}. Where the size is a number of "
-        "GPUs or NICs, the traffic, the counters and the benchmark runs grow with it."
+        "GPUs or NICs, the traffic, the counters and the benchmark runs grow with it. `traffic` estimates a rate for "
+        "each pair of leaves, so its answer is a hundred times as large. A rail fabric of over 2,048 GPUs has a third "
+        "tier, and so more cables and paths for each GPU."
     )
     return f"{method}\n\n{table([*header, f'At most {MOST_RATIO}'], map(_row, CASES))}"
 
