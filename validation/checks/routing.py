@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import flowmodel as fm
-from flowmodel.engines.flow.simulate import simulate_routes
+from flowmodel.engines.flow.simulate import Change, simulate_routes
 from flowmodel.routing.policy import Policy
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.pipeline import (
@@ -70,7 +70,7 @@ def lateness(case: str, spread: float) -> np.ndarray:
     size = workload_of(equal).size / spread ** np.random.default_rng(1).random(flows.size)
     uneven = solve(equal, replace(problem_of(equal), workload=replace(workload_of(equal), size=size)))
     steps = np.arange(1e-9, 2 * uneven.makespan, STEP_S)
-    changes = [(time, lambda left: problem_of(equal).route(left)) for time in steps]
+    changes = [Change(time, lambda left: problem_of(equal).route(left)) for time in steps]
     moving = simulate_routes(
         uneven.workload, uneven.routes, problem_of(equal).objective, 0.0, changes=changes
     ).finish[flows]

@@ -98,7 +98,7 @@ def chosen(header: Sequence[str], columns: Sequence[Column]) -> tuple[dict[str, 
     for first, *others in found.values():
         if others:
             raise ScenarioError(
-                f"the columns {first.text!r} and {others[0].text!r} give the same thing. Keep one."
+                f"the columns {first.text[:100]!r} and {others[0].text[:100]!r} give the same thing. Keep one."
             )
     taken = {fits[0].position for fits in found.values()}
     if _named(header).get(0) == BLANK:
@@ -112,7 +112,7 @@ def refuse_if_it_matters(text: str, missing: Sequence[Column]) -> None:
     stem = _stem(text[:100])[0]
     if _NEVER_IGNORED.fullmatch(stem):
         raise ScenarioError(
-            f"the column {text!r} would change what the rows mean, and is not read. Give units in the headings "
+            f"the column {text[:100]!r} would change what the rows mean, and is not read. Give units in the headings "
             "or the cells, and each entry a row of its own."
         )
     for column in missing:
@@ -123,6 +123,6 @@ def refuse_if_it_matters(text: str, missing: Sequence[Column]) -> None:
         if (alike and not is_outcome) or get_close_matches(stem, usual, cutoff=0.75):
             with_unit = ", with its own unit" if column.quantity else ""
             raise ScenarioError(
-                f"unknown column {text!r}. It may be meant as the {column.name!r} of each row. "
+                f"unknown column {text[:100]!r}. It may be meant as the {column.name!r} of each row. "
                 f"If so, head it that way{with_unit}; if not, remove it."
             )
