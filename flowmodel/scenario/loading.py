@@ -16,7 +16,7 @@ from flowmodel.scenario.model import Scenario
 def load(path: str | Path, values: Mapping[str, Any] | None = None) -> Scenario:
     """The scenario in a YAML file, with dotted keys set over it as ``--set`` does: ``{"fabric.k": 8}``."""
     path = Path(path)
-    if path.name == f"{path.stem}.yaml" and path.stem in examples() and not os.path.lexists(path):
+    if not os.path.lexists(path) and path.suffix == ".yaml" and path.stem in examples():
         copy = f"flowmodel example {path.stem} --out {shlex.quote(str(path.parent))}"
         raise ScenarioError(f"there is no such file. For the shipped example, run: {copy}", place=str(path))
     data, lines = parse_yaml(read_text(path), str(path))

@@ -151,7 +151,9 @@ class CsvTable:
             return np.empty(0, np.int64), Names.of([])
         cells = self._written(column)
         rows = np.flatnonzero(pc.binary_length(cells).to_numpy())
-        lists = pc.utf8_split_whitespace(cells if rows.size == len(cells) else cells.take(rows))
+        is_ascii = pc.all(pc.string_is_ascii(cells)).as_py()  # which splits in half the time
+        split = pc.ascii_split_whitespace if is_ascii else pc.utf8_split_whitespace
+        lists = split(cells if rows.size == len(cells) else cells.take(rows))
         return rows.repeat(lists.value_lengths().to_numpy()), Names.of_cells(lists.flatten())
 
     def names(self, *columns: str, required: bool = True) -> Names:
