@@ -58,7 +58,7 @@ def _other_limits(routes: Routes, background: FloatArray) -> dict[str, float]:
 
 def demand_lines(figures: DemandFigures) -> list[str]:
     others = [(use, f"the {name}") for name, use in figures["other_limits"].items()]
-    overloaded = [count(links, "link")] if (links := figures["overloaded_links"]) else []
+    overloaded = [count(n_over, "link")] if (n_over := figures["overloaded_links"]) else []
     overloaded += [name for use, name in others if use * FULL > 1]
     verdict = (
         f"The demands fit, and can grow to {figures['growth']:.3g} times what they are."

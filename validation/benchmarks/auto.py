@@ -1,7 +1,10 @@
 """The default engine at scale."""
 
+import os
+import time
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -47,12 +50,29 @@ CASES: dict[str, tuple[dict[str, Any], float, float | None]] = {
     },
 }
 """Each with its targets in Y and in GB."""
+PIECES = fat_tree(16) | {
+    "workload": [item("permutation", size, name=size) for size in ("10MB", "500MB", "10GB")],
+    "budget": "12s",
+}
 QUIET = {
     "A shift within leaves on 65,536 hosts": fat_tree(64) | {"workload": [item("shift", "40MB", offset=1)]},
     "A sprayed permutation on 65,536 hosts": fat_tree(64)
     | {"workload": [item("permutation", "40MB")], "routing": "spray"},
     "Llama 3 405B on 16,384 GPUs, sprayed": llama(16_384, "spray"),
 }
+
+
+def _on_every_core() -> tuple[str, ...]:
+    scenario, seconds, results = fm.Scenario(**ROCE | PIECES), [], []
+    for limit in ("1", str(os.cpu_count())) * 2:
+        with patch.dict(os.environ, LOKY_MAX_CPU_COUNT=limit):
+            began = time.perf_counter()
+            results.append(fm.run(scenario).summary)
+            seconds.append(time.perf_counter() - began)
+    one, every = min(seconds[::2]), min(seconds[1::2])
+    measured = f"{one:.1f} s on one core, {every:.1f} s on {os.cpu_count()}"
+    title = "Permutations of three sizes on 1,024 hosts, by the wall clock"
+    return title, measured, "the same result", verdict(results[0] == results[1])
 
 
 def section(yardstick_s: float) -> str:
@@ -65,6 +85,7 @@ def section(yardstick_s: float) -> str:
         rows.append(
             (name, f"{usage.cpu_s:.1f} s = {in_y:.2f} Y, {usage.peak_gb:.1f} GB", wanted, verdict(met))
         )
+    rows.append(_on_every_core())
     for name, keys in QUIET.items():
         scenario = fm.Scenario(**ROCE | keys)
         assert fm.run(scenario, engine="auto").summary["queues"]["method"] == "not needed", name

@@ -14,6 +14,7 @@ from flowmodel.engines.ode import simulate as ode
 from flowmodel.engines.ode.settings import OdeSettings
 from flowmodel.engines.ode.stepping import OutOfWork, Stepper
 from flowmodel.errors import TooLargeError
+from flowmodel.spec import is_from_script
 
 RUNAWAY = 30.0
 """A piece has nothing cheaper to fall back on, so it is given up only at this many times the work allowed."""
@@ -46,7 +47,10 @@ class Cores:
     def _start(self, pool: ThreadPoolExecutor, piece: Piece) -> Started:
         stepper = ode.first_stepper(piece.problem, self._settings)
         stepper.load()
-        return piece, stepper, pool.submit(stepper.run, self._go_on, most_work=RUNAWAY * self._most_work)
+        future = pool.submit(stepper.run, self._go_on, most_work=RUNAWAY * self._most_work)
+        if any(is_from_script(type(tc.transport.congestion)) for tc in piece.problem.classes):
+            wait([future])  # a script's own control may keep state that its runs share
+        return piece, stepper, future
 
     def _go_on(self, _: float) -> None:
         if self._ended:

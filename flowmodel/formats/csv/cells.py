@@ -27,7 +27,7 @@ class Cells:
         if self._has_quotes and ' "' in text:  # Arrow sees a quote only at the very start of a cell.
             text = re.sub(rf"(?<![^\n{separator}]) *+({_QUOTED})", r"\1", text)
         data = f"{text}\n\n".encode()  # The blank row at the end is lost only if a quote is left open.
-        n_lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
         require_memory(n_lines * width * BYTES_PER_CELL, f"a table of {n_lines:,} lines")
         self._all, fault = _even_rows(data, separator, width)
         if fault:
