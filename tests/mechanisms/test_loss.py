@@ -47,6 +47,11 @@ def test_go_back_n_ends_in_packets_though_what_timed_out_was_already_sent_again(
     assert completion(HEAVY["200 messages of 64 kB, go-back-N, 40%"], "packet", range(6))[0] < 0.01
 
 
+def test_the_default_engine_counts_the_timeouts_of_a_halved_window():
+    keys, seeds = HEAVY["DCTCP, selective, 20%"], range(1, 7)
+    assert completion(keys, "auto", seeds)[0] == pytest.approx(completion(keys, "packet", seeds)[0], rel=0.35)
+
+
 def test_a_lost_last_packet_or_ack_waits_for_the_timeout():
     times = [lone_flow(0.2, "1kB", seed=seed, timeout="3ms").makespan_s for seed in range(150)]
     assert sum(time > 3e-3 for time in times) / 150 == pytest.approx(1 - 0.8**2, abs=0.1)

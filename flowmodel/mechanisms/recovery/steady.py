@@ -75,7 +75,8 @@ def with_loss(
     spread = csr_array((again, (streams.row, np.arange(again.size))), (routes.n_rows, again.size))
     timeouts = repair.timeouts(generator(seed, "loss"))
     wait = np.zeros(routes.n_rows)
-    np.maximum.at(wait, streams.row, repair.idle() * repair.n_messages + timeouts * repair.timeout)
+    idle = (repair.idle() + repair.stalls() * repair.timeout) * repair.n_messages
+    np.maximum.at(wait, streams.row, idle + timeouts * repair.timeout)
     matrix = routes.matrix + spread @ streams.use + _on_resources(routes, streams.row, repair.window_used())
     worst = float(repair.chance.max())
     note = Note(
@@ -222,11 +223,18 @@ class _Repair:
         count[drawn] = nbinom.isf(unlucky[drawn], self.n_messages[drawn], 1 / (1 + each[drawn]))
         return count
 
+    @property
+    def _halved_window(self) -> FloatArray:
+        return HALVING_WINDOW / np.sqrt(self.chance)
+
     def halving_rate(self) -> FloatArray:
-        """The rate of a sender that halves its window at each loss, and times out if the rest of it is unanswered."""
-        window = HALVING_WINDOW / np.sqrt(self.chance)
-        silent = (-np.expm1(-self.round_exposure)) ** (window - 1)
-        return self.payload / (self.round_trip / window + self.odds * silent * self.timeout)
+        """The rate of a sender that halves its window at each loss."""
+        return self.payload * self._halved_window / self.round_trip
+
+    def stalls(self) -> FloatArray:
+        """The timeouts in each message of such a sender: after a loss, the rest of its window goes unanswered."""
+        silent = (-np.expm1(-self.round_exposure)) ** (self._halved_window - 1)
+        return self.halves * self.packets * self.odds * silent
 
 
 def _on_resources(routes: Routes, row: IntArray, resent: FloatArray) -> csr_array:
