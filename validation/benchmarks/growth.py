@@ -3,6 +3,7 @@
 import io
 import json
 import multiprocessing
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from flowmodel.cli import main
 from flowmodel.formats.csv.job_list import read_job_list
 from flowmodel.formats.logs.steps import read_steps
 from flowmodel.formats.slurm.sacct import read_sacct
-from validation.common import peak_gb, table, verdict
+from validation.common import ROOT, peak_gb, table, verdict
 
 TITLE = "Ten times the size"
 MOST_RATIO = 15
@@ -300,9 +301,12 @@ def section(_: float) -> str:
         "each pair of leaves, so its answer is a hundred times as large. A rail fabric of over 2,048 GPUs has a third "
         "tier, and so more cables and paths for each GPU."
     )
-    return f"{method}\n\n{table([*header, f'At most {MOST_RATIO}'], map(_row, CASES))}"
+    # This process holds memory that other sections have freed, which a run would take unseen.
+    rows = subprocess.run(
+        [sys.executable, "-m", __name__], cwd=ROOT, check=True, stdout=subprocess.PIPE
+    ).stdout
+    return f"{method}\n\n{table([*header, f'At most {MOST_RATIO}'], json.loads(rows))}"
 
 
 if __name__ == "__main__":
-    for chosen in (case for case in CASES if any(word in case.name for word in sys.argv[1:])):
-        print(*_row(chosen), sep=" | ", flush=True)
+    print(json.dumps([_row(case) for case in CASES]))

@@ -29,7 +29,7 @@ def permutation(leaves: int, hosts_per_leaf: int) -> dict:
 def section(yardstick_s: float) -> str:
     recorded = {name: facts(name)["cpu_s"] for name in CASES if facts(name)["cpu_s"] > LEAST_REFERENCE_S}
     ours = {
-        engine: {name: cpu_seconds(partial(fm.run, load(name, engine)), repeats=4) for name in recorded}
+        engine: {name: cpu_seconds(partial(fm.run, load(name, engine)), repeats=10) for name in recorded}
         for engine in SPEED_UPS
     }
     targets = []
