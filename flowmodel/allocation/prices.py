@@ -127,6 +127,14 @@ def _rate(worth: float, paid: float, alpha: float) -> float:
 
 
 @compiled(error_model="numpy")
+def _paid(rows: Lines, prices: FloatArray, row: int) -> float:
+    total = 0.0
+    for at in range(rows.starts[row], rows.starts[row + 1]):
+        total += rows.use[at] * prices[rows.indices[at]]
+    return total
+
+
+@compiled(error_model="numpy")
 def _respond(
     rows: Lines,
     columns: Lines,
@@ -139,10 +147,8 @@ def _respond(
 ) -> None:
     """Work out ``paid``, ``x`` and ``slack`` from the prices."""
     for row in range(worth.size):
-        total = 0.0
-        for at in range(rows.starts[row], rows.starts[row + 1]):
-            total += rows.use[at] * prices[rows.indices[at]]
-        paid[row], x[row] = total, _rate(worth[row], total, alpha)
+        paid[row] = _paid(rows, prices, row)
+        x[row] = _rate(worth[row], paid[row], alpha)
     for column in range(prices.size):
         load, lost = 0.0, 0.0  # Kahan's sum, since a column may have very many rows
         for at in range(columns.starts[column], columns.starts[column + 1]):
@@ -175,9 +181,7 @@ def _descend(
             if 2 * use * price <= paid[row]:
                 paid[row] -= use * price
             else:  # a subtraction would lose what the row pays elsewhere
-                paid[row] = 0
-                for other in range(rows.starts[row], rows.starts[row + 1]):
-                    paid[row] += rows.use[other] * prices[rows.indices[other]]
+                paid[row] = _paid(rows, prices, row)
             least = max(
                 least, (worth[row] * use**alpha - paid[row]) / use
             )  # at which this row alone fills it

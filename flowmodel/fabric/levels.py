@@ -1,9 +1,9 @@
 """Up and down in any fabric: a node's level is its distance from the nearest endpoint, as built."""
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
+from flowmodel import arrays
 from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.fabric.graph import Fabric
 
@@ -16,7 +16,7 @@ def adjacency(fabric: Fabric, links: BoolArray | slice = slice(None)) -> csr_arr
 
 def components(fabric: Fabric, links: BoolArray) -> IntArray:
     """A number for each node, which it shares with those that these links join it to."""
-    return sparse.csgraph.connected_components(adjacency(fabric, links), directed=False)[1]
+    return arrays.components(fabric.n_nodes, fabric.tail[links], fabric.head[links])
 
 
 def is_layered(fabric: Fabric) -> bool:
@@ -40,7 +40,3 @@ def endpoints_below(fabric: Fabric, level: IntArray) -> FloatArray:
         below += np.bincount(upper[step], below[lower[step]], fabric.n_nodes)
         np.minimum(below, fabric.n_endpoints, out=below)
     return below
-
-
-def levels(fabric: Fabric) -> IntArray:
-    return fabric.level

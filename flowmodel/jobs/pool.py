@@ -14,7 +14,7 @@ import numpy as np
 from flowmodel.arrays import BoolArray, IntArray, occurrence
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
-from flowmodel.fabric.levels import components, levels
+from flowmodel.fabric.levels import components
 from flowmodel.items.jobs import Allocator
 from flowmodel.workload.placement import domain_of
 from flowmodel.workload.submission import Submission
@@ -167,9 +167,9 @@ def _hosts(fabric: Fabric, usable: BoolArray) -> IntArray:
 def _groups(fabric: Fabric, hosts: IntArray) -> list[IntArray]:
     """For each tier of links from the hosts upwards, the groups of hosts that it and those below it join."""
     network = fabric.network
-    level, tiers = levels(network), np.unique(network.tier)
+    level, tiers = network.level, np.unique(network.tier)
     height = np.maximum(level[network.tail], level[network.head])
-    joining, found = np.arange(fabric.n_links) >= network.n_links, list[IntArray]()
+    joining, found = ~fabric.scale_out, list[IntArray]()
     for tier in sorted(tiers, key=lambda tier: height[network.tier == tier].mean()):
         joining[: network.n_links] |= network.tier == tier
         group = np.unique(components(fabric, joining)[hosts], return_inverse=True)[1]

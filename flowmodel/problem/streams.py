@@ -126,7 +126,7 @@ def stream_table(
     paths = on_links(routed.paths.take(order))
     size = workload.size[task] * share
     returning = Demand(dst, src, mix(key, 1), size, task, lump=lump, loop_free=True, back_via=via)
-    in_server = paths @ (np.arange(fabric.n_links) < fabric.network.n_links) == 0
+    in_server = paths @ fabric.scale_out == 0
     weight = np.where(in_server, np.maximum(np.rint(share * workload.weight[task]), 1), 1.0)
 
     pair = mix(key, src, dst, workload.tc[task])

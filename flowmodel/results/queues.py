@@ -131,7 +131,7 @@ def _has_credits(run: Run) -> bool:
 def _at_ports(run: Run, totals: LinkTotals) -> LinkTotals:
     """With 0 for the links that a sample left out. A backlog for a NIC or a scale-up link really waits in a GPU."""
     fabric, known = run.fabric, LinkTotals(*(np.where(np.isnan(each), 0, each) for each in totals))
-    is_port = (np.arange(fabric.n_links) < fabric.network.n_links) & (fabric.tail >= fabric.n_endpoints)
+    is_port = fabric.scale_out & (fabric.tail >= fabric.n_endpoints)
     return known._replace(peak_queue_bytes=known.peak_queue_bytes * is_port)
 
 

@@ -9,15 +9,20 @@ from flowmodel.results.run import Run
 SET_BY_ROUND_TRIP = (LATENCY, "window", "loss window", "credits")
 
 
-def stakes(run: Run, times: Iterable[TimeRange] = ()) -> dict[str, float]:
-    """A share for each subject of an assumption. ``times`` are the run's answers, with their ranges."""
-    path = {cause: time / run.makespan for cause, time in time_by_cause(run)[0].items()}
+def stakes(
+    run: Run, times: Iterable[TimeRange] = (), causes: dict[str, float] | None = None
+) -> dict[str, float]:
+    """A share for each subject of an assumption. ``times`` are the run's answers, with their ranges.
+
+    ``causes`` are those of ``time_by_cause``, if the caller has them.
+    """
+    path = {cause: time / run.makespan for cause, time in (causes or time_by_cause(run)[0]).items()}
     # Where tasks arrive over time or several jobs run, tasks off the critical path are a part of the answer.
     is_whole = WAITING not in path and len({op.job for op in run.workload.operations}) == 1
     views = [path] if is_whole else [path, shares_of_all_tasks(run)]
 
-    def share(*causes: str) -> float:
-        return max(sum(view.get(cause, 0.0) for cause in causes) for view in views)
+    def share(*some: str) -> float:
+        return max(sum(view.get(cause, 0.0) for cause in some) for view in views)
 
     fabric, totals = run.fabric, run.timeline.totals
     bandwidth = share(*run.kinds, QUEUES) if run.transfers.size else 1.0

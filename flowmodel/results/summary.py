@@ -57,7 +57,7 @@ def summarise(
         findings=[*_idle_tiers(run, tiers), *(line for findings in found for line in findings.lines)],
         operations=operations,
         **{key: value for findings in extra for key, value in findings.figures.items()},
-        **noted(judged(*notes, **stakes(run, ranges.values()))),
+        **noted(judged(*notes, **stakes(run, ranges.values(), causes))),
     )
     return Summary.of(cast(RunSummary, summary), run_text)  # items and policies add keys of their own
 

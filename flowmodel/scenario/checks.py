@@ -79,6 +79,10 @@ def model_assumptions(scenario: Scenario) -> list[Note]:
     return notes
 
 
+def default_routing(kind: str) -> Note:
+    return Note("default-routing", f"Routing is auto, which here means {kind}.", "routing", about="routing")
+
+
 def _without_queues(run: Run) -> str | None:
     """Why the run followed no queue, if it did not."""
     cost = run.timeline.queue_cost
@@ -110,11 +114,7 @@ def run_assumptions(scenario: Scenario, routing: str, run: Run) -> list[Note]:
     """``model_assumptions``, and the keys that were filled in or had no effect."""
     notes = model_assumptions(scenario)
     if scenario.routing is None and routing != "pinned":
-        notes.append(
-            Note(
-                "default-routing", f"Routing is auto, which here means {routing}.", "routing", about="routing"
-            )
-        )
+        notes.append(default_routing(routing))
     notes += idle_keys(scenario, run.fabric, run.workload, _without_queues(run))
     servers = run.fabric.servers
     if _software_is_idle(scenario.software.resolved(servers is not None), run.workload):

@@ -12,7 +12,7 @@ from flowmodel.jobs.tolls import MOST_SAMPLES
 from flowmodel.notes import Note
 from flowmodel.problem.problem import Problem
 from flowmodel.results.summary_keys import Header
-from flowmodel.scenario.checks import check_engine, model_assumptions
+from flowmodel.scenario.checks import check_engine, default_routing, model_assumptions
 from flowmodel.scenario.engines import ENGINES
 from flowmodel.scenario.model import Scenario
 from flowmodel.units import Time
@@ -50,11 +50,7 @@ def queue_result(
     )
     notes = model_assumptions(scenario)
     if scenario.routing is None:
-        notes.append(
-            Note(
-                "default-routing", f"Routing is auto, which here means {routing}.", "routing", about="routing"
-            )
-        )
+        notes.append(default_routing(routing))
     if scenario.engine == "flow":
         notes += scenario.no_effect("switches", "ode", "packet", because="the flow engine has no queues")
     end = max(job.finish for job in found.jobs)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from flowmodel.fabric.levels import levels
 from flowmodel.fabric.metrics import bisection, oversubscription
 from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.results.text import dollars, kilowatts
@@ -43,7 +42,7 @@ def describe(scenario: Scenario) -> Description:
         intact = with_growth(built, scenario)
     whole = after_failures(scenario, intact)
     fabric = whole.network
-    level = levels(fabric)
+    level = fabric.level
     narrowest = bisection(fabric, level, np.array_equal(fabric.capacity, intact.network.capacity))
     bill = network_bill(scenario, intact)
     warnings = better_fit(scenario, intact, bill)

@@ -163,6 +163,16 @@ def test_pieces_give_the_same_answer_on_any_number_of_cores(monkeypatch):
     assert one.flows.equals(four.flows) and one.links.equals(four.links)
 
 
+def test_the_pieces_of_a_scripts_own_control_run_one_at_a_time(monkeypatch):
+    given, events = scenario(PERMUTATION, {"kind": "permutation", "size": "1GB"}, budget="0.1s"), []
+    run, load = Stepper.run, Stepper.load
+    monkeypatch.setattr(cores, "is_from_script", lambda _: True)
+    monkeypatch.setattr(Stepper, "load", lambda self: (events.append("built"), load(self)))
+    monkeypatch.setattr(Stepper, "run", lambda *a, **keys: (run(*a, **keys), events.append("ran")))
+    assert method(fm.run(given)) == "sampled"
+    assert len(events) > 2 and events == ["built", "ran"] * (len(events) // 2)
+
+
 def test_a_service_is_always_sampled():
     keys = {"transport": "roce", "routing": "ecmp", "budget": "0.1s", "engine": "auto"}
     given = fm.load(FOLDER / "disaggregated.yaml", keys | {"workload.0.requests": 200})

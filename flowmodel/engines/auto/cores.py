@@ -31,7 +31,7 @@ class Cores:
         self._pending, self._spent, self._ended = deque[tuple[Draw, list[Started]]](), 0, False
 
     def integrate(self, draws: Iterable[Draw]) -> Iterator[tuple[Draw, list[Integrated]]]:
-        """Each draw, in order, with the runs of its pieces. No more draws are held than there are cores."""
+        """Each draw, in order, with the runs of its pieces. At most one for each core waits behind it."""
         width = cpu_count()
         with ThreadPoolExecutor(width) as pool:
             try:

@@ -133,8 +133,7 @@ def _shares(
     np.minimum.at(nearest, hops.link, depth[row])
     counts = carried * (depth[row] == nearest[hops.link])
     own, everyone = (np.bincount(hops.link, counts * each, fabric.n_links) for each in (own, everyone))
-    in_network = np.arange(fabric.n_links) < fabric.network.n_links
-    share = np.divide(own, everyone, out=np.ones(fabric.n_links), where=in_network & (own > 0))
+    share = np.divide(own, everyone, out=np.ones(fabric.n_links), where=fabric.scale_out & (own > 0))
     return share, nearest
 
 

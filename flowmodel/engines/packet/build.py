@@ -90,7 +90,7 @@ def _links(problem: Problem) -> AnyArray:
         fabric.n_links,
         **{"capacity": problem.room, "delay": fabric.delay, "head": problem.holder, "first": NONE},
         loss=0.0 if fabric.loss is None else fabric.loss,
-        scale_up=np.arange(fabric.n_links) >= fabric.network.n_links,
+        scale_up=~fabric.scale_out,
     )
 
 

@@ -5,9 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csr_array
 
+from flowmodel.arrays import components
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.servers.attach import attach_servers
@@ -171,9 +170,7 @@ def _by_leaves(network: Fabric, trays: Hosts) -> dict[str, list[str]]:
     node[every] = np.repeat(first, list(map(len, trays.values())))
     links = np.flatnonzero(np.isin(network.tail, every))
     ends = node[network.tail[links]], network.head[links]
-    part = sparse.csgraph.connected_components(
-        csr_array((np.ones(links.size), ends), (node.size,) * 2), directed=False
-    )[1]
+    part = components(node.size, *ends)
     groups = defaultdict(list)
     for tray, adapter in zip(trays, first, strict=True):
         groups[part[adapter]].append(tray)

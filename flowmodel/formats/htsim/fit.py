@@ -5,7 +5,7 @@ import numpy as np
 from flowmodel.arrays import IntArray, occurrence
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
-from flowmodel.fabric.levels import components, levels
+from flowmodel.fabric.levels import components
 from flowmodel.formats.htsim.topology import Tier, Tree
 
 _OTHERWISE = "htsim builds only regular fat trees of two or three tiers. '--to ns3' takes any fabric."
@@ -13,7 +13,7 @@ _OTHERWISE = "htsim builds only regular fat trees of two or three tiers. '--to n
 
 def fit_tree(fabric: Fabric) -> tuple[Tree, IntArray]:
     """The tree, and the number that each node has in it."""
-    level = levels(fabric)
+    level = fabric.level
     low, high = np.sort([level[fabric.tail], level[fabric.head]], axis=0)
     if level.min() < 0 or level.max() not in (2, 3) or (high != low + 1).any():
         raise ScenarioError(f"the fabric is not in two or three tiers. {_OTHERWISE}", "fabric")

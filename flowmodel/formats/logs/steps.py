@@ -54,7 +54,7 @@ def holds_steps(path: Path) -> bool:
 def read_steps(path: Path, keys: Sequence[str]) -> tuple[list[Steps], list[Note]]:
     """The jobs that a file measures, and warnings. ``keys`` are those of ``training`` that may be columns."""
     text = log_or_table(path)
-    return ([_from_log(path, text)], []) if _LOGGED.search(text) else _from_table(path, keys)
+    return ([_from_log(path, text)], []) if _LOGGED.search(text) else _from_table(path, text, keys)
 
 
 def _from_log(path: Path, text: str) -> Steps:
@@ -76,9 +76,9 @@ def _from_log(path: Path, text: str) -> Steps:
     return Steps(path.name, {"global_batch": usual} if usual else {}, STEP_TIME, seconds)
 
 
-def _table(path: Path, others: Sequence[Column]) -> CsvTable:
+def _table(path: Path, text: str, others: Sequence[Column]) -> CsvTable:
     """The header is the first line that names a measure, which may be its only column."""
-    lines, given = log_or_table(path).split("\n"), {STEP_TIME}
+    lines, given = text.split("\n"), {STEP_TIME}
     for number, line in enumerate(lines[:LINES_ABOVE_HEADER]):
         if found := fitting(cells := re.split("[,;\t|]", line), _MEASURES):
             given, lines[number] = set(found), line + "|" * (len(cells) == 1)
@@ -87,9 +87,9 @@ def _table(path: Path, others: Sequence[Column]) -> CsvTable:
     return read_table(Frame("\n".join(lines), str(path)), [*measures, *others])
 
 
-def _from_table(path: Path, keys: Sequence[str]) -> tuple[list[Steps], list[Note]]:
+def _from_table(path: Path, text: str, keys: Sequence[str]) -> tuple[list[Steps], list[Note]]:
     columns = [Column(key, (key.replace("_", ""), *filter(None, [_ALIASES.get(key)]))) for key in keys]
-    table = _table(path, [_GPUS, *columns])
+    table = _table(path, text, [_GPUS, *columns])
     named = [column.name for column in (_GPUS, *columns) if column.name in table.columns]
     cells = [plain_ids(table.text(name, required=False)) for name in named]
     measured = {column.name: table.numbers(column.name, 0.0, positive=True) for column in _MEASURES}

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, IntArray
+from flowmodel.arrays import AnyArray, IntArray, components
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.layouts import Grid
 from flowmodel.fabric.topologies.sites import LONG_HAUL
-from flowmodel.report.picture.sketch import MOST_ENDPOINTS, Sketch, components, in_runs, per_mark, renumbered
+from flowmodel.report.picture.sketch import MOST_ENDPOINTS, Sketch, in_runs, per_mark, renumbered
 
 MOST_ON_RING = 80
 MOST_ON_SIDE = 16
@@ -92,7 +92,7 @@ def _groups(network: Fabric) -> IntArray:
     """Each switch's group: what hangs together without the global cables."""
     far = np.isin(network.tiers, BETWEEN_GROUPS)[network.tier]
     near, n = network.between_switches & ~far, network.n_endpoints
-    return components(network.tail[near] - n, network.head[near] - n, network.n_switches)
+    return components(network.n_switches, network.tail[near] - n, network.head[near] - n)
 
 
 def _endpoints(network: Fabric, own: IntArray, singly: bool) -> tuple[IntArray, IntArray, AnyArray]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, IntArray
+from flowmodel.arrays import AnyArray, IntArray, components
 from flowmodel.fabric.graph import Fabric
-from flowmodel.report.picture.sketch import MOST_ENDPOINTS, Sketch, components, in_runs, per_mark, renumbered
+from flowmodel.report.picture.sketch import MOST_ENDPOINTS, Sketch, in_runs, per_mark, renumbered
 
 MOST_IN_ROW = 48
 """The most switches, or whole pods, that a row shows one by one."""
@@ -66,7 +66,7 @@ def _pods(a: IntArray, b: IntArray, row: IntArray) -> list[IntArray]:
     upper[row[a] == row[b]] = -1
     for height in range(1, row.max() + 1):
         below, cables = pods[-1], upper == height
-        pods.append(components(below[a[cables]], below[b[cables]], row.size)[below])
+        pods.append(components(row.size, below[a[cables]], below[b[cables]])[below])
     return pods
 
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from flowmodel.arrays import AnyArray, IntArray
 
@@ -30,11 +28,6 @@ class Sketch:
     labels: list[tuple[complex, str]] = field(default_factory=list)
     rows: list[tuple[float, str]] = field(default_factory=list)
     """In a layered sketch, each row's height and name. Any other sketch is drawn to scale."""
-
-
-def components(a: IntArray, b: IntArray, n: int) -> IntArray:
-    """The connected part of each of ``n`` nodes, numbered in the order of the parts' first nodes."""
-    return connected_components(coo_array((np.ones(a.size, bool), (a, b)), (n, n)), directed=False)[1]
 
 
 def renumbered(keys: IntArray) -> IntArray:

@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, group, offsets, spans
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, components, group, offsets, spans
 from flowmodel.errors import TooLargeError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
@@ -99,10 +98,7 @@ class Legs(ABC):
         return self.island
 
     def _joined_by(self, links: IntArray) -> IntArray:
-        fabric, ends = self.fabric, (self.fabric.tail[links], self.fabric.head[links])
-        return sparse.csgraph.connected_components(
-            csr_array((np.ones(links.size), ends), (fabric.n_nodes,) * 2)
-        )[1]
+        return components(self.fabric.n_nodes, self.fabric.tail[links], self.fabric.head[links])
 
     def require_paths(self, demand: Demand) -> None:
         """Raise the error for the first pair of the demand that no path joins."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowmodel.arrays import FloatArray
 from flowmodel.compiler import compiled
-from flowmodel.fabric.levels import endpoints_below, levels
+from flowmodel.fabric.levels import endpoints_below
 from flowmodel.routing.shortest.lumping import Lumped
 from flowmodel.routing.shortest.search import Ports, Search, Trees
 
@@ -30,7 +30,7 @@ def even_weights(lumped: Lumped) -> Weights:
 
 def capacity_per_endpoint(search: Search) -> FloatArray:
     """For each edge of the lumped graph, over all of its cables."""
-    fabric, level = search.fabric, levels(search.fabric)
+    fabric, level = search.fabric, search.fabric.level
     below = np.maximum(endpoints_below(fabric, level), 1)
     lower, upper = np.where(
         level[fabric.tail] < level[fabric.head], [fabric.tail, fabric.head], [fabric.head, fabric.tail]

@@ -45,7 +45,7 @@ def cut_piece(run: Run, policy: Policy, packets: float) -> Piece:
     """At most about ``packets`` of a flow run, from the moment at which its busiest link is fullest."""
     fabric = run.fabric
     at_switch = fabric.tail >= fabric.n_endpoints
-    scale_out = (np.arange(fabric.n_links) < fabric.network.n_links) & (run.utilization > 0)
+    scale_out = fabric.scale_out & (run.utilization > 0)
     links = np.lexsort((~at_switch, -run.utilization.round(9), ~scale_out))[:BUSIEST]
     links = links[(scale_out if scale_out.any() else run.utilization > 0)[links]]
     begin = _peak(run, links[0])

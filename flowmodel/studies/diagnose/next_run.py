@@ -92,7 +92,7 @@ def _choices_of_hosts(components: Components, tied: IntArray) -> Iterator[IntArr
     cables = tied[tied < fabric.n_links // 2]
     near = _endpoints_below(fabric, cables if cables.size else components.cables[tied].indices)
     others = np.setdiff1d(np.arange(fabric.n_ranks), near)
-    leaves = fabric.head[np.isin(fabric.tail, near) & (np.arange(fabric.n_links) < fabric.network.n_links)]
+    leaves = fabric.head[np.isin(fabric.tail, near) & fabric.scale_out]
     beside = np.intersect1d(fabric.tail[np.isin(fabric.head, leaves)], others)
     far = np.setdiff1d(others, beside)
     partners = [beside, far, *np.array_split(far, PARTNERS)]

@@ -16,7 +16,6 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from flowmodel.arrays import BoolArray, IntArray, offsets, spans
 from flowmodel.fabric.graph import Fabric
-from flowmodel.fabric.levels import levels
 from flowmodel.results.text import Row
 from flowmodel.routing.turns import MOST_PRIORITIES, Rows, Turns, count_valleys, takers
 from flowmodel.studies.pfc.text import Cycle
@@ -113,7 +112,7 @@ def _turn_names(fabric: Fabric, into: int, out: int) -> list[str]:
 
 def _rises(fabric: Fabric) -> BoolArray:
     """Whether each link leads to a node of higher rank."""
-    rank = np.argsort(np.argsort(levels(fabric), kind="stable"))
+    rank = np.argsort(np.argsort(fabric.level, kind="stable"))
     return rank[fabric.head] > rank[fabric.tail]
 
 

@@ -13,7 +13,7 @@ from flowmodel.routing.hops import Hops, next_hops
 
 
 def cell_links(fabric: Fabric) -> BoolArray:
-    return fabric.between_switches & (np.arange(fabric.n_links) < fabric.network.n_links)
+    return fabric.between_switches & fabric.scale_out
 
 
 def granted_hops(
