@@ -71,8 +71,8 @@ def writer(
     folder: Path | None, format: str | None, outputs: Collection[str], inputs: Collection[Path]
 ) -> Callable[[Any], None]:
     """Refuse a bad ``--out`` or ``--format`` now, and give the function that writes the files of an answer."""
-    from flowmodel.results.files import check_targets
-    from flowmodel.results.table_files import FORMATS, output_paths
+    from flowmodel.results.output.files import check_targets
+    from flowmodel.results.output.table_files import FORMATS, output_paths
 
     chosen = "csv" if format is None else format
     check_choice(chosen, FORMATS, "--format")
@@ -91,7 +91,7 @@ def finish(found: Any, as_json: bool) -> None:
 
 def show(data: Noted, text: str, as_json: bool, *more: Notes) -> None:
     """Print ``data``, or ``text`` and the assumptions that matter, and warnings on standard error."""
-    from flowmodel.results.files import to_json
+    from flowmodel.results.output.files import to_json
     from flowmodel.results.text import assumed_lines, labelled, paragraphs
 
     data = data | noted(notes_in(data), *more)

@@ -20,9 +20,9 @@ from flowmodel.results.ranges.figures import range_figures, range_key
 from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.result import Result
 from flowmodel.results.run import Run
-from flowmodel.results.summary import summarise
-from flowmodel.results.summary_keys import Header, RunSummary
-from flowmodel.results.summary_text import EXACT, labelled_line, model_line
+from flowmodel.results.summary.figures import summarise
+from flowmodel.results.summary.keys import Header, RunSummary
+from flowmodel.results.summary.text import EXACT, labelled_line, model_line
 from flowmodel.results.text import Row, TextTable, aligned, paragraphs
 from flowmodel.units import format_time
 from flowmodel.wording import count

@@ -11,11 +11,11 @@ import numpy as np
 
 from flowmodel.arrays import IntArray
 from flowmodel.report.targets import TRACE, check_target
-from flowmodel.results.files import write_files
 from flowmodel.results.limit import path_by_cause
+from flowmodel.results.output.files import write_files
 from flowmodel.results.result import Result
 from flowmodel.results.run import Run
-from flowmodel.results.summary import operation_times
+from flowmodel.results.summary.figures import operation_times
 from flowmodel.results.tables import host_columns, operation_names, transfer_columns
 from flowmodel.units import GBPS
 

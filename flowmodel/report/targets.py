@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from flowmodel.errors import ScenarioError
-from flowmodel.results.files import check_targets
+from flowmodel.results.output.files import check_targets
 
 PAGE, TRACE = (".html", ".htm"), (".json",)
 

@@ -15,7 +15,7 @@ from flowmodel.report.pages.run import run_page
 from flowmodel.report.pages.sweep import sweep_page
 from flowmodel.report.pages.tune import tune_page
 from flowmodel.report.targets import PAGE, check_target
-from flowmodel.results.files import write_files
+from flowmodel.results.output.files import write_files
 from flowmodel.results.result import Result
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.crosscheck.compare import Crosscheck

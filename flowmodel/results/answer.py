@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from flowmodel.notes import Note, Noted
-from flowmodel.results.files import write_files
-from flowmodel.results.table_files import output_paths
+from flowmodel.results.output.files import write_files
+from flowmodel.results.output.table_files import output_paths
 from flowmodel.results.text import assumed_lines, labelled, paragraphs, shortened
 
 MOST_NOTES = 30

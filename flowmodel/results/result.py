@@ -11,8 +11,8 @@ from flowmodel.notes import Noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Answer, Shown, as_text, notes_html
 from flowmodel.results.run import Run
-from flowmodel.results.summary_keys import RunSummary
-from flowmodel.results.summary_text import run_text
+from flowmodel.results.summary.keys import RunSummary
+from flowmodel.results.summary.text import run_text
 
 if TYPE_CHECKING:
     import pandas as pd

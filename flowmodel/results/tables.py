@@ -8,7 +8,7 @@ import pandas as pd
 from flowmodel.arrays import AnyArray, FloatArray, IntArray
 from flowmodel.fabric.graph import Fabric
 from flowmodel.results.run import Run
-from flowmodel.results.summary import operation_times
+from flowmodel.results.summary.figures import operation_times
 from flowmodel.units import GBPS
 from flowmodel.workload.graph import Workload
 

@@ -11,7 +11,7 @@ from flowmodel.jobs.result import JobsResult, jobs_result, long_time
 from flowmodel.jobs.tolls import MOST_SAMPLES
 from flowmodel.notes import Note
 from flowmodel.problem.problem import Problem
-from flowmodel.results.summary_keys import Header
+from flowmodel.results.summary.keys import Header
 from flowmodel.scenario.checks import check_engine, default_routing, model_assumptions
 from flowmodel.scenario.engines import ENGINES
 from flowmodel.scenario.model import Scenario

@@ -27,8 +27,8 @@ from flowmodel.results.jobs import slowdowns
 from flowmodel.results.queues import ingress_findings, queue_findings
 from flowmodel.results.result import Result, SteadyState
 from flowmodel.results.run import Run
-from flowmodel.results.summary import summarise
-from flowmodel.results.summary_keys import Header
+from flowmodel.results.summary.figures import summarise
+from flowmodel.results.summary.keys import Header
 from flowmodel.routing.policy import Policy
 from flowmodel.scenario.cache import caching, keeping, stage
 from flowmodel.scenario.calibration import parameters_of

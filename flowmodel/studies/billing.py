@@ -18,7 +18,7 @@ from flowmodel.fabric.topologies.scheduled import ScheduledFabric
 from flowmodel.fabric.topologies.sites import Sites, innermost
 from flowmodel.notes import Note
 from flowmodel.results.service import share_in_use
-from flowmodel.results.summary_keys import RunSummary
+from flowmodel.results.summary.keys import RunSummary
 from flowmodel.results.text import dollars
 from flowmodel.scenario.cache import stage
 from flowmodel.scenario.hardware.building import build_of

@@ -11,7 +11,7 @@ from flowmodel.formats.htsim.export import export_htsim
 from flowmodel.formats.ns3.export import export_ns3
 from flowmodel.formats.simai.export import export_simai
 from flowmodel.notes import Note, Noted, Notes, noted
-from flowmodel.results.files import check_targets, write_files
+from flowmodel.results.output.files import check_targets, write_files
 from flowmodel.results.run import Run
 from flowmodel.results.text import labelled, titled
 from flowmodel.scenario.cache import caching

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flowmodel.results import table_files
-from flowmodel.results.files import write_files
+from flowmodel.results.output import table_files
+from flowmodel.results.output.files import write_files
 
 
 def awkward(seed):

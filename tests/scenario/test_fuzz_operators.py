@@ -11,7 +11,7 @@ import flowmodel as fm
 from flowmodel.formats.csv.counters import read_counters
 from flowmodel.formats.logs.log import read_log
 from flowmodel.formats.logs.steps import read_steps
-from flowmodel.results.files import to_json
+from flowmodel.results.output.files import to_json
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.examples import FOLDER
 from flowmodel.scenario.pipeline import fabric_of

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import flowmodel as fm
-from flowmodel.results.files import write_files
+from flowmodel.results.output.files import write_files
 
 SCENARIO = """
 fabric: {kind: leaf-spine, leaves: 2, spines: 2, hosts_per_leaf: 2, delay: 1us}

@@ -38,7 +38,7 @@ def command(
 ) -> None:
     """Fit the model to benchmark logs and training steps, and show measured against fitted."""
     from flowmodel.formats.logs.steps import holds_steps
-    from flowmodel.results.files import check_targets, write_files
+    from flowmodel.results.output.files import check_targets, write_files
     from flowmodel.scenario.overrides import parse_settings
     from flowmodel.scenario.pipeline import fabric_of
     from flowmodel.studies.calibration.benchmarks import calibrate, read_logs

@@ -48,6 +48,6 @@ def command(
 
 
 def _copy(files: list[Path], out: Path) -> None:
-    from flowmodel.results.files import write_files
+    from flowmodel.results.output.files import write_files
 
     write_files({out / file.relative_to(FOLDER): file.read_text(encoding="utf-8") for file in files})

@@ -29,7 +29,7 @@ def command(
     """Latency and bandwidth over message sizes, as nccl-tests and OSU print them."""
     from flowmodel.errors import under
     from flowmodel.formats.logs.log import OSU_TESTS
-    from flowmodel.results.files import check_targets, write_files
+    from flowmodel.results.output.files import check_targets, write_files
     from flowmodel.studies.sizes import LARGEST_SIZE, size_range, size_sweep, sweep_text
     from flowmodel.units import Size
 

@@ -44,7 +44,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Search ECN thresholds and DCQCN's timers for high throughput, short queues and no pauses."""
-    from flowmodel.results.files import check_targets
+    from flowmodel.results.output.files import check_targets
     from flowmodel.scenario.overrides import parse_settings
     from flowmodel.studies.tuning.tune import SUMMARY_FILE, one_switch, tune
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowmodel.report.page import Block, Grid, Text, table
 from flowmodel.results.result import Result
-from flowmodel.results.summary import operation_times
+from flowmodel.results.summary.figures import operation_times
 from flowmodel.units import format_size, format_time
 
 MOST_COLUMNS = 6

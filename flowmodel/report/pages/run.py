@@ -22,7 +22,7 @@ from flowmodel.results.ranges.time_range import MAKESPAN, range_of
 from flowmodel.results.result import Result
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN, latency_text
-from flowmodel.results.summary_text import STEP_TIME, headlines
+from flowmodel.results.summary.text import STEP_TIME, headlines
 from flowmodel.units import format_rate, format_size, format_time
 
 BUSIEST_LINKS = 8

@@ -15,7 +15,7 @@ from flowmodel.notes import Note, Noted, Notes, judged, noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.answer import Answer
 from flowmodel.results.run import Run
-from flowmodel.results.stakes import stakes
+from flowmodel.results.summary.stakes import stakes
 from flowmodel.results.text import Row, TextTable, aligned, json_rows
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.model import Scenario

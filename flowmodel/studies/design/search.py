@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flowmodel.engines.interface import Progress, no_progress
 from flowmodel.errors import ScenarioError
-from flowmodel.results.files import check_targets
+from flowmodel.results.output.files import check_targets
 from flowmodel.scenario.design import Design
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.design.confidence import price_flips

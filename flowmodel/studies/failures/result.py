@@ -9,9 +9,9 @@ import numpy as np
 
 from flowmodel.notes import Noted
 from flowmodel.results.answer import Summary
-from flowmodel.results.files import write_files
+from flowmodel.results.output.files import write_files
+from flowmodel.results.output.table_files import output_paths
 from flowmodel.results.service import FIRST_TOKEN
-from flowmodel.results.table_files import output_paths
 from flowmodel.results.text import aligned, titled
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.failures.drain import Verdict

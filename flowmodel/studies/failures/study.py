@@ -10,7 +10,7 @@ from flowmodel.notes import Note, Notes, judged, noted
 from flowmodel.problem.problem import Problem
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN
-from flowmodel.results.stakes import stakes
+from flowmodel.results.summary.stakes import stakes
 from flowmodel.results.text import Row
 from flowmodel.scenario.cache import caching
 from flowmodel.scenario.checks import model_assumptions

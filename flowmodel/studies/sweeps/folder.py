@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from flowmodel.errors import ScenarioError
-from flowmodel.results.files import draft, to_json, write_files
+from flowmodel.results.output.files import draft, to_json, write_files
 from flowmodel.routing.policy import Policy
 from flowmodel.scenario.document import Source
 from flowmodel.scenario.model import Scenario

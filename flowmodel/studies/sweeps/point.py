@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 import flowmodel
 from flowmodel.errors import ScenarioError
 from flowmodel.notes import NoteRow, judged, noted, notes_in
-from flowmodel.results.summary_keys import RunSummary
+from flowmodel.results.summary.keys import RunSummary
 from flowmodel.results.text import Row
 from flowmodel.scenario.cache import Cache, caching
 from flowmodel.scenario.document import Source

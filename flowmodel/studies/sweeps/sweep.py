@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from flowmodel.errors import ScenarioError, check_choice
-from flowmodel.results.files import check_targets, write_files
+from flowmodel.results.output.files import check_targets, write_files
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.sweeps.folder import MANIFEST, Folder
 from flowmodel.studies.sweeps.grid import read_grid

@@ -14,7 +14,7 @@ from flowmodel.mechanisms.congestion import PublishedDcqcn
 from flowmodel.mechanisms.congestion.published.stability import Bottleneck, fixed_point, phase_margin
 from flowmodel.notes import Note, Notes, noted
 from flowmodel.results.answer import Shown
-from flowmodel.results.files import write_files
+from flowmodel.results.output.files import write_files
 from flowmodel.results.text import Row
 from flowmodel.scenario.model import Scenario
 from flowmodel.seeds import generator

@@ -9,7 +9,7 @@ from flowmodel.results.limit import WAITING
 from flowmodel.results.ranges.figures import range_key
 from flowmodel.results.ranges.time_range import MAKESPAN, ROUNDING, range_text
 from flowmodel.results.service import FIRST_TOKEN, LATER_TOKENS, latency_text
-from flowmodel.results.summary_keys import Header, RunSummary, TierUse
+from flowmodel.results.summary.keys import Header, RunSummary, TierUse
 from flowmodel.results.text import Row, paragraphs, shortened
 from flowmodel.units import format_size, format_time
 

@@ -16,8 +16,8 @@ from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flowmodel.errors import ScenarioError
-from flowmodel.results.released import released_files
-from flowmodel.results.table_files import write_csv, write_parquet
+from flowmodel.results.output.released import released_files
+from flowmodel.results.output.table_files import write_csv, write_parquet
 
 if TYPE_CHECKING:
     import pandas as pd

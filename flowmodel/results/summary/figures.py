@@ -1,4 +1,4 @@
-"""The summary of a run: JSON data, which prints as ``summary_text`` words it."""
+"""The summary of a run: JSON data, which prints as ``text.py`` words it."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -12,9 +12,9 @@ from flowmodel.results.limit import limit_sentence, time_by_cause
 from flowmodel.results.ranges.figures import add_ranges, range_figures
 from flowmodel.results.run import Run, operation_spans
 from flowmodel.results.service import service_latency, service_limit
-from flowmodel.results.stakes import stakes
-from flowmodel.results.summary_keys import Header, RunSummary, TierUse
-from flowmodel.results.summary_text import run_text
+from flowmodel.results.summary.keys import Header, RunSummary, TierUse
+from flowmodel.results.summary.stakes import stakes
+from flowmodel.results.summary.text import run_text
 from flowmodel.results.text import Row
 from flowmodel.routing.policy import Policy
 from flowmodel.workload.graph import Findings

@@ -1,0 +1,1 @@
+"""Write the files of an answer, whole or not at all."""

@@ -1,0 +1,1 @@
+"""The summary of a run: its keys, its figures, the assumptions that matter, and its text."""
