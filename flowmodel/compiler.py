@@ -92,21 +92,41 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     return partial(compiled, **options) if function is None else Kernel(function, **options)
 
 
-class _ByReference:
+class _Intrinsic:
+    """A plain function, for which a kernel has the machine code of its namesake in ``intrinsics.py``."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        from flowmodel import intrinsics
+
+        return intrinsics.type_of(self.function.__name__)
+
+
+@_Intrinsic
+def by_reference(state: Any) -> Any:
     """In a kernel without reference counts, gives a named tuple that its callees take as one address.
 
     numba otherwise passes seven values for each of its arrays, which is slow to compile.
     """
-
-    def __call__(self, state: State) -> State:
-        return state
-
-    @property
-    def _numba_type_(self) -> Any:
-        return _linking().address_of()
+    return state
 
 
-by_reference = _ByReference()
+@_Intrinsic
+def prefetch(array: Any, index: int) -> None:
+    """Begin to bring an element into the processor's cache, and do not wait for it."""
+
+
+@_Intrinsic
+def subtract(record: Any, values: tuple[float, ...]) -> None:
+    """Subtract from the first fields of a record of floats, in one instruction."""
+    for at, value in enumerate(values):
+        record[at] -= value
 
 
 def elements(*arguments: Any) -> int:

@@ -11,10 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba import extending
-from numba.core import cgutils, codegen, compiler, imputils, types
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.typing.templates import AttributeTemplate
+from numba.core import codegen, compiler, types
+from numba.core.registry import CPUDispatcher
 
 
 def entry(function: Callable[..., Any], options: dict[str, Any], stamp: str) -> Any:
@@ -108,51 +106,3 @@ class _Program(codegen.JITCodeLibrary):
             ):
                 function.linkage = "internal"
         super()._optimize_final_module()
-
-
-class _Reference(types.Type):
-    """The address of a named tuple. Its fields read as the tuple's do."""
-
-    def __init__(self, target: Any) -> None:
-        self.target = target
-        super().__init__(f"reference to {target.instance_class.__name__} {target._code}")
-
-    def field(self, name: str) -> Any:
-        kind = self.target[self.target.fields.index(name)]
-        return _Reference(kind) if isinstance(kind, types.containers.BaseNamedTuple) else kind
-
-
-@extending.register_model(_Reference)
-class _Address(extending.models.PrimitiveModel):
-    def __init__(self, models: Any, reference: _Reference) -> None:
-        super().__init__(models, reference, models.lookup(reference.target).get_value_type().as_pointer())
-
-
-@extending.infer_getattr
-class _Fields(AttributeTemplate):
-    key = _Reference
-
-    def generic_resolve(self, reference: _Reference, name: str) -> Any:
-        return reference.field(name)
-
-
-@imputils.lower_getattr_generic(_Reference)
-def _read_field(context: Any, builder: Any, reference: _Reference, address: Any, name: str) -> Any:
-    place = cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(name))
-    if isinstance(kind := reference.field(name), _Reference):
-        return place
-    return imputils.impl_ret_borrowed(context, builder, kind, builder.load(place))
-
-
-@extending.intrinsic
-def _address_of(_: Any, state: Any) -> Any:
-    def store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once_value(builder, arguments[0])
-
-    return _Reference(state)(state), store
-
-
-def address_of() -> Any:
-    """What numba takes ``compiler.by_reference`` for."""
-    cpu_target.typing_context.refresh()
-    return cpu_target.typing_context.resolve_value_type(_address_of)

@@ -110,6 +110,31 @@ def test_a_tolerance_moves_times_by_about_as_much(seed):
     assert rough.link_peak.max() <= exact.link_peak.max() * (1 + 1e-9)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_that_follow_their_columns_fare_as_those_kept_up_one_by_one(seed):
+    """Repairs keep every row's record up. The rows have weights, ceilings, columns of their own and long paths."""
+    rng, n_rows = np.random.default_rng(seed), 600
+    shared = rng.random((n_rows, 30)) < rng.choice([0.06, 0.4], (n_rows, 1), p=[0.9, 0.1])
+    shares = np.where(rng.random((n_rows, 1)) < 0.7, 1, rng.uniform(0.2, 1, shared.shape))
+    own = np.diag((rng.random(n_rows) < 0.2) | ~shared.any(axis=1))
+    capacity = np.concatenate([rng.uniform(50, 100, 30), rng.uniform(0.3, 6, n_rows)]) * 1e9
+    flows = [{"src": 0, "dst": 1, "size": "1B", "start": f"{row // 500 * 300}us"} for row in range(n_rows)]
+    workload = workload_of(fm.Scenario(fabric=TWO_LEAVES, workload=[fm.Flows(flows=flows)]))
+    size, weight, zeros = rng.uniform(1e5, 2e6, n_rows), rng.choice([0.5, 1, 3], n_rows), np.zeros(n_rows)
+    matrix, task = csr_array(np.hstack([shared * shares, own])), np.flatnonzero(workload.is_flow)
+    routes = Routes(matrix, capacity, np.arange(capacity.size), (), task, size, weight, zeros, zeros)
+    repaired, solved, mixed = runs = [engine.Simulation(workload, routes, MaxMin(), 0.02) for _ in range(3)]
+    repaired.clock["patience"], solved.clock["skips"] = 1e9, 2**40
+    for simulation in runs:
+        simulation.run()
+    assert solved.state.briefs["goal"].any() and not repaired.clock["solves"]
+    expected = repaired.timeline()
+    for found in (solved.timeline(), mixed.timeline()):
+        assert_allclose(found.finish, expected.finish, rtol=1e-8)
+        assert_allclose(found.link_peak, expected.link_peak, rtol=1e-8)
+        assert (found.limiter == expected.limiter).mean() > 0.99
+
+
 def test_a_run_says_what_tolerance_it_had(run):
     rough = run(**UNEVEN, tolerance=0.01)
     assert rough.summary["tolerance"] == 0.01

@@ -50,10 +50,11 @@ def test_callees_change_the_callers_state_and_raise_through_it():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_run_is_the_same_to_the_last_bit_as_plain_python(seed, monkeypatch):
-    results = []
+    results, item = [], {"kind": "all-to-all", "size": "16MB", "spread": 0.9}
+    strides = fm.Scenario(fabric={"kind": "fat-tree", "k": 4}, workload=[item], tolerance=0.02)
     for allowance in (0, np.inf):
         monkeypatch.setattr(Kernel, "steps_left", allowance)
-        results.append(fm.run(random_scenario(seed), engine="flow"))
+        results.append(fm.run(random_scenario(seed) if seed else strides, engine="flow"))
     machine, plain = results
     assert Kernel.steps_left == np.inf and machine.summary == plain.summary
     assert machine.flows.equals(plain.flows) and machine.links.equals(plain.links)

@@ -13,11 +13,18 @@ ONE = np.uint64(1)
 
 
 @inlined
+def copy_entry(heap: AnyArray, source: int, target: int) -> None:
+    """Field by field, as numba would copy a record byte by byte."""
+    heap[target].key, heap[target].id = heap[source].key, heap[source].id
+
+
+@inlined
 def push(heap: AnyArray, size: int, key: float, item: int) -> None:
-    while size and key < heap[(size - 1) >> 1].key:
-        heap[size] = heap[(size - 1) >> 1]
-        size = (size - 1) >> 1
-    heap[size].key, heap[size].id = key, item
+    place = np.uint64(size)
+    while place and key < heap[(place - ONE) >> ONE].key:
+        copy_entry(heap, (place - ONE) >> ONE, place)
+        place = (place - ONE) >> ONE
+    heap[place].key, heap[place].id = key, item
 
 
 @inlined
@@ -29,13 +36,13 @@ def sink(heap: AnyArray, size: int, at: int, key: float, item: int) -> None:
         child += np.uint64(heap[min(child + ONE, stop - ONE)].key < heap[child].key)
         if key <= heap[child].key:
             break
-        heap[place] = heap[child]
+        copy_entry(heap, child, place)
         place = child
     heap[place].key, heap[place].id = key, item
 
 
 @inlined
 def pop(heap: AnyArray, size: int) -> int:
-    top = heap[0].id
-    sink(heap, size - 1, TOP, heap[size - 1].key, heap[size - 1].id)
+    top, last = heap[0].id, heap[np.uint64(size - 1)]
+    sink(heap, size - 1, TOP, last.key, last.id)
     return top

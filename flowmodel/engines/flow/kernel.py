@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from flowmodel.arrays import Record
-from flowmodel.compiler import compiled
+from flowmodel.compiler import compiled, prefetch
 from flowmodel.engines.common.kernels import inlined
 from flowmodel.engines.common.schedule import begin, end_part, next_due, take_next
-from flowmodel.engines.flow.ends import first_end, place_end, retime_all, settle
+from flowmodel.engines.flow.ends import place_end, settle
 from flowmodel.engines.flow.filling import fill
 from flowmodel.engines.flow.repair import repair, touch
-from flowmodel.engines.flow.state import GONE, OPEN, SAME
-from flowmodel.engines.flow.strides import begin_stride, end_stride
+from flowmodel.engines.flow.retiming import recall_followers, retime
+from flowmodel.engines.flow.state import AHEAD, GONE, SAME
+from flowmodel.engines.flow.strides import begin_stride, end_stride, horizon_of
 
 DONE, BUSY, PAUSED, NEEDS_RATES = range(4)
 MOST_SKIPS = 64
@@ -32,11 +33,13 @@ MOST_SKIPS = 64
 def _add(s: Any, clock: Record, index: int) -> None:
     row = s.rows[index]
     level, row.by = row.ceiling, row.ceiling_by
+    for at in range(row.first + AHEAD, min(row.stop + AHEAD, s.crossed.size)):  # rows mostly begin in order
+        prefetch(s.columns, s.crossed[at])
     for at in range(row.first, row.stop):
         column = s.columns[s.crossed[at]]
         if column.level < level:
             level, row.by = column.level, column.id
-    row.since, row.level, s.fixed_by[index] = clock.now, level, OPEN
+    row.since, row.level, s.marks[index] = clock.now, level, clock.open
     for at in range(row.first, row.stop):
         column = s.columns[s.crossed[at]]
         s.member_row[column.stop], s.member_use[column.stop] = index, s.use[at]
@@ -46,11 +49,23 @@ def _add(s: Any, clock: Record, index: int) -> None:
         column.most_use = max(column.most_use, column.use)
         column.load += s.use[at] * level
         touch(s, clock, s.crossed[at], level)
-    s.ends[clock.n_rows].key, s.ends[clock.n_rows].id, s.places[index] = np.inf, index, clock.n_rows
+    s.ends[clock.n_near].key, s.ends[clock.n_near].id, s.places[index] = np.inf, index, clock.n_near
+    s.senders[clock.n_senders] = index
     clock.n_entries += row.stop - row.first + 1
-    clock.n_rows += 1
+    clock.n_rows, clock.n_near, clock.n_senders = clock.n_rows + 1, clock.n_near + 1, clock.n_senders + 1
     row.moved, s.moved[clock.n_moved] = True, index
     clock.n_moved += 1
+
+
+@inlined
+def _prepare_ends(s: Any, clock: Record) -> None:
+    """Ask for the memory that the next ends will need. In a large run, waiting for it is most of their cost."""
+    for place in range(1, min(clock.n_near, 3)):
+        prefetch(s.rows, s.ends[place].id)
+    row = s.rows[np.uint64(s.ends[0].id)]
+    prefetch(s.schedule.tasks, row.task)
+    prefetch(s.crossed, row.first)
+    prefetch(s.use, row.first)
 
 
 @inlined
@@ -59,11 +74,12 @@ def _remove_first(s: Any, clock: Record) -> int:
     index = s.ends[0].id
     row = s.rows[index]
     settle(row, clock.now)
-    row.left, s.fixed_by[index] = 0.0, GONE
-    clock.n_rows -= 1
-    if clock.n_rows:
-        last = s.ends[clock.n_rows]
-        place_end(s.ends, s.places, clock.n_rows, s.places[index], last.key, last.id)
+    row.left, s.marks[index] = 0.0, GONE
+    clock.n_rows, clock.n_near = clock.n_rows - 1, clock.n_near - 1
+    if clock.n_near:
+        last = s.ends[clock.n_near]
+        place_end(s.ends, s.places, clock.n_near, s.places[index], last.key, last.id)
+        _prepare_ends(s, clock)
     for at in range(row.first, row.stop):
         column = s.columns[s.crossed[at]]
         column.count -= 1
@@ -104,9 +120,11 @@ def _begin(s: Any, clock: Record, index: int) -> None:
 
 @inlined
 def _note_loads(s: Any, clock: Record) -> None:
-    """The columns' loads and peaks, under levels that were set from outside."""
+    """The columns' loads and peaks, under levels that were set from outside. Every row is listed as fixed."""
+    clock.n_fixed = clock.n_rows
     for adds in range(2):
         for place in range(clock.n_rows):
+            s.fixed[place].row = s.ends[place].id
             row = s.rows[s.ends[place].id]
             for at in range(row.first, row.stop):
                 column = s.columns[s.crossed[at]]
@@ -120,18 +138,18 @@ def _solve(s: Any, clock: Record) -> None:
     for at in range(clock.n_queued):
         queued_rows += s.columns[s.queue[at].id].count
     worth_a_try = clock.skips == 0 and 2 * queued_rows <= clock.n_rows + 64
-    if clock.external or not (
-        (worth_a_try or clock.patience > 1) and repair(s, clock, int(clock.n_entries * clock.patience) + 256)
-    ):
+    tries = not clock.external and (worth_a_try or clock.patience > 1)
+    if tries:
+        recall_followers(s, clock)
+    if not (tries and repair(s, clock, int(clock.n_entries * clock.patience) + 256)):
         for at in range(clock.n_queued):
             s.columns[s.queue[at].id].queued = False
-        clock.n_queued = 0
+        clock.n_queued, clock.horizon = 0, horizon_of(clock)
         if clock.external:
             _note_loads(s, clock)
         else:
             fill(s, clock)
-        clock.horizon = clock.due + 2 * (clock.due - clock.now)
-        retime_all(s, clock)
+        retime(s, clock)
         if worth_a_try:
             clock.skips = clock.backoff = min(2 * clock.backoff + 1, MOST_SKIPS)
         elif clock.skips:
@@ -155,7 +173,7 @@ def advance(s: Any, until: float, most_work: int) -> int:
     clock = s.clock[0]
     while clock.work < most_work:
         clock.work += 8
-        next_end, next_start = first_end(s, clock), next_due(s.schedule)
+        next_end, next_start = s.ends[0].key if clock.n_near else np.inf, next_due(s.schedule)
         event = min(next_end, next_start)
         if clock.due <= until and clock.due * (1 + SAME) < event:
             clock.now = max(clock.now, clock.due)

@@ -15,10 +15,10 @@ from flowmodel.engines.flow.state import GONE, SAME
 def touch(s: Any, clock: Record, index: int, level: float) -> None:
     """Queue a column whose load has moved, if it is full or overfull. The repair sorts it into the heap."""
     column = s.columns[index]
-    if not column.queued and (column.level < np.inf or column.load > column.capacity * (1 + SAME)):
-        column.queued = True
-        s.queue[clock.n_queued].key, s.queue[clock.n_queued].id = min(level, column.level), index
-        clock.n_queued += 1
+    joins = (not column.queued) & ((column.level < np.inf) | (column.load > column.capacity * (1 + SAME)))
+    end = s.queue[np.uint64(clock.n_queued)]  # written without a branch, which would often be mispredicted
+    end.key, end.id = min(level, column.level), index
+    column.queued, clock.n_queued = column.queued | joins, clock.n_queued + joins
 
 
 @inlined
@@ -28,7 +28,7 @@ def drop_ended(s: Any, column: Record) -> None:
     for slot in range(kept, np.uint64(column.stop)):
         row = s.member_row[slot]
         s.member_row[kept], s.member_use[kept] = row, s.member_use[slot]
-        kept += np.uint64(s.fixed_by[row] != GONE)
+        kept += np.uint64(s.marks[row] != GONE)
     column.stop = kept
 
 
@@ -71,18 +71,14 @@ def _water_level(s: Any, clock: Record, column: Record) -> float:
 def _move(s: Any, clock: Record, index: int, level: float) -> None:
     """Give a row another level, and queue its columns."""
     row = s.rows[index]
-    row.by = row.ceiling_by
-    for at in range(row.first, row.stop):
-        other = s.crossed[at]
-        s.columns[other].load += s.use[at] * (level - row.level)
-        touch(s, clock, other, level)
-        if s.columns[other].level <= level * (1 + SAME) < row.ceiling:
-            row.by = s.columns[other].id
-    row.level = level
+    change, at = level - row.level, np.uint64(row.first)
+    while at < row.stop:
+        s.columns[s.crossed[at]].load += s.use[at] * change
+        touch(s, clock, s.crossed[at], level)
+        at += ONE
     clock.work += row.stop - row.first
-    if not row.moved:
-        row.moved, s.moved[clock.n_moved] = True, index
-        clock.n_moved += 1
+    s.moved[np.uint64(clock.n_moved)] = index
+    row.level, row.moved, clock.n_moved = level, True, clock.n_moved + (not row.moved)
 
 
 @inlined
@@ -107,9 +103,13 @@ def repair(s: Any, clock: Record, budget: int) -> bool:
     for at in range(clock.n_moved):
         index = s.moved[at]
         row = s.rows[index]
-        set_rate(row, clock.now)
-        place_end(s.ends, s.places, clock.n_rows, s.places[index], end_of(row), index)
-        for entry in range(row.first, row.stop):
+        by, top, entry = row.ceiling_by, row.level * (1 + SAME), np.uint64(row.first)
+        while entry < row.stop:
             column = s.columns[s.crossed[entry]]
             column.peak = max(column.peak, column.load)
+            by += (np.int64(column.id) - by) * (column.level <= top)
+            entry += ONE
+        row.by = by if top < row.ceiling else row.ceiling_by
+        set_rate(row, clock.now)
+        place_end(s.ends, s.places, clock.n_near, s.places[index], end_of(row), index)
     return True

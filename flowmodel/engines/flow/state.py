@@ -21,21 +21,28 @@ def _record(floats: str, ints: str = "", flags: str = "", int_type: str = "i4") 
     return np.dtype((np.record, fields))  # so that plain Python has them as attributes too
 
 
+CACHE_LINE = 64
+"""In bytes."""
 SAME = 1e-13
 """Times or levels whose relative difference is below this are taken as equal."""
-CAPPED, OPEN, GONE = -1, -2, -3
-"""A row that is at its ceiling, one that is sending and that no column has fixed, and one that is not sending."""
+CAPPED, NOTHING = -1, -2
+"""In place of a column that fixes a row, or that it follows: its own ceiling, and none."""
+GONE = 2
+"""The mark of a row that is not sending."""
+AHEAD = 24
+"""A row's record is asked for so many rows before it is needed."""
+BRIEF_ENTRIES = 8
 
 # `ceiling` is the level that the row would get alone. `by` is the column that sets its level, `held_by` the
 # one that set its present rate, and `limiter` the winner of the vote. `left` was true at the time `since`.
-# These columns are numbered as in the routes. `peak` is the highest rate.
+# These columns are numbered as in the routes. `peak` is the highest rate of a row that `has_own` columns.
 # `in_step`, `hidden` and `drift` begin as the routes' overlap, and `hidden` ends as the latency that was hidden.
 # Unsigned indices spare numba's test for negative ones.
 ROW = record(
     **dict.fromkeys(("level", "weight", "rate", "left", "since", "votes", "peak", "ceiling"), "f8"),
     **{"by": "i4", "held_by": "i4", "limiter": "i4", "ceiling_by": "i4", "first": "u4", "stop": "u4"},
     **dict.fromkeys(("latency", "in_step", "hidden", "drift"), "f8"),
-    **{"task": "u4", "moved": "?"},
+    **{"task": "u4", "moved": "?", "has_own": "?"},
 )
 # A column's members are those from `first` up to `stop`, of which `count` are still sending. `use` is their load
 # per unit of level, and `most_use` the most that it has been. `peak` is the most `load` after any solve.
@@ -43,17 +50,23 @@ ROW = record(
 COLUMN = _record("level capacity load use most_use peak", "first stop count id", "queued", int_type="u4")
 # In a fresh solve, what the fixed rows leave, and the use and number of the others. Below `least_use`, rounding
 # may have spoilt that use.
-FILLING = _record("spare open_use least_use n_open")
+FILLING = _record("spare open_use n_open least_use")
 # The load of the rows that end within a stride, the bytes that they leave unused, and the column's true capacity.
 UNUSED = _record("rate volume capacity", flags="listed")
-# A row's entries, and their use if all have the same; else 0.
-SPAN = _record("use", "first stop", int_type="u4")
+# All that a fresh solve needs of a row, in one cache line. If its entries are few and have the same `use`, they are in
+# `crossed`; else that is 0.
+BRIEF = record(
+    goal="f8", use="f8", first="u4", stop="u4", crossed=("u4", BRIEF_ENTRIES), follows="i4", has_own="?"
+)
+FIXED = record(row="u4", by="i4")
+# What a column had `served` to each unit of weight at the time `since`.
+PACE = _record("level served since")
 # Rates are solved again at the time `due`. `patience` is what a repair may cost, in fresh solves. `solves` counts
 # the fresh solves, and `repairs` the others.
 CLOCK = _record(
     "now due solved_at arrived_at stride horizon least_ceiling tolerance patience",
-    "work solves repairs skips backoff n_rows n_entries n_queued n_moved n_widened",
-    "external has_rates",
+    "work solves repairs skips backoff n_rows n_near n_senders n_open n_fixed n_entries n_queued n_moved n_widened",
+    "external has_rates open",
     int_type="i8",
 )
 
@@ -63,7 +76,7 @@ class State(NamedTuple):
     rows: AnyArray
     columns: AnyArray
     schedule: Schedule
-    spans: AnyArray
+    briefs: AnyArray
     crossed: IntArray
     """The column of each entry of the route matrix."""
     use: FloatArray
@@ -71,10 +84,16 @@ class State(NamedTuple):
     member_row: IntArray
     """The entries again, column by column, as their rows begin."""
     member_use: FloatArray
-    fixed_by: IntArray
-    """Each row's column in a fresh solve, or ``CAPPED``; between solves, ``OPEN`` or ``GONE``."""
+    marks: IntArray
+    """``clock.open`` for a row that is sending, or ``GONE``. A fresh solve turns it over, and then ``clock.open``."""
+    senders: IntArray
+    """The rows that are sending, among some that have ended."""
+    fixed: AnyArray
+    """The rows whose records a fresh solve has outdated, with the column that fixed each."""
+    paces: AnyArray
+    """That of the rows at their ceilings, and then each column's."""
     ends: AnyArray
-    """A heap of the rows that are sending, by the time at which they will have drained."""
+    """A heap of the ``n_near`` senders that follow nothing, by the time at which they will have drained."""
     places: IntArray
     """Each row's place in ``ends``."""
     queue: AnyArray
@@ -96,6 +115,12 @@ class State(NamedTuple):
     scratch: IntArray
 
 
+def _aligned(size: int, dtype: np.dtype) -> AnyArray:
+    """An array of zeros that begins a cache line, so that no record lies in more lines than it must."""
+    room = np.zeros(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.frombuffer(room, dtype, size, -room.ctypes.data % CACHE_LINE)
+
+
 def new_state(routes: Routes, workload: Workload | None) -> State:
     """The state at time 0. Without a workload, all rows begin at once."""
     matrix, n_rows = routes.matrix, routes.n_rows
@@ -103,13 +128,19 @@ def new_state(routes: Routes, workload: Workload | None) -> State:
         schedule = schedule_of(table(TASK, 1, stop_row=n_rows), np.empty(0, int))
     else:
         schedule = new_schedule(workload, routes.rows_of_tasks(workload.n_tasks))
-    rows, task = np.zeros(n_rows, ROW), np.zeros(n_rows, int) if workload is None else routes.task
-    given = (routes.weight, routes.size, routes.latency, routes.capacity, matrix.data)
-    columns, spans, crossed, use = _lay_out(
-        rows,
-        *(np.require(each, float, ["C", "W"]) for each in given),
-        *(np.require(each, np.int32, ["C", "W"]) for each in (task, matrix.indices)),
-        np.require(matrix.indptr, np.int64, ["C", "W"]),
+    rows, task = _aligned(n_rows, ROW), np.zeros(n_rows, int) if workload is None else routes.task
+    weight, size, latency, capacity, share = (
+        np.require(each, float, ["C", "W"])
+        for each in (routes.weight, routes.size, routes.latency, routes.capacity, matrix.data)
+    )
+    task, indices = (np.require(each, np.int32, ["C", "W"]) for each in (task, matrix.indices))
+    starts, number = np.require(matrix.indptr, np.int64, ["C", "W"]), np.zeros(capacity.size, np.int32)
+    n_shared, n_entries = _count_entries(indices, number)
+    # numpy asks for huge pages and numba does not, so the arrays are made here.
+    columns = _aligned(n_shared, COLUMN)
+    crossed, use = np.empty(n_entries, np.uint32), np.empty(n_entries)
+    _lay_out(
+        rows, columns, crossed, use, number, weight, size, latency, capacity, share, task, indices, starts
     )
     if routes.overlap is not None:
         rows["in_step"], rows["hidden"], rows["drift"] = routes.overlap.T
@@ -119,30 +150,48 @@ def new_state(routes: Routes, workload: Workload | None) -> State:
         rows=rows,
         columns=columns,
         schedule=schedule,
-        spans=spans,
+        briefs=_aligned(n_rows, BRIEF),
         crossed=crossed,
         use=use,
         member_row=np.empty(use.size, np.uint32),
         member_use=np.empty(use.size),
-        fixed_by=np.full(n_rows, GONE, np.int32),
+        marks=np.full(n_rows, GONE, np.uint8),
+        senders=np.empty(n_rows, np.uint32),
+        fixed=np.empty(n_rows + 1, FIXED),
+        paces=table(PACE, columns.size + 1, level=1),
         ends=np.empty(n_rows, HEAP),
         places=np.empty(n_rows, np.uint32),
         queue=np.empty(columns.size + n_rows + 1, HEAP),
-        moved=np.empty(n_rows, np.uint32),
+        moved=np.empty(n_rows + 1, np.uint32),
         allowed=np.empty(n_rows),
         busy=np.empty(columns.size + 1, np.uint32),
         unfilled=np.empty(columns.size, np.uint32),
         unfixed=np.empty(n_rows, np.uint32),
-        filling=np.empty(columns.size, FILLING),
+        filling=_aligned(columns.size, FILLING),
         unused=np.zeros(columns.size, UNUSED),
         widened=np.empty(columns.size, np.uint32),
         scratch=np.empty(n_rows + 1, np.uint32),
     )
 
 
+@compiled(steps=elements)
+def _count_entries(indices: IntArray, number: IntArray) -> tuple[int, int]:
+    """Count each column's entries into ``number``. Return how many columns are shared, and their entries."""
+    n_shared, n_used = 0, 0
+    for index in indices:
+        number[index] += 1
+        n_shared += int(number[index] == 2)
+        n_used += int(number[index] == 1)
+    return n_shared, indices.size - n_used + n_shared
+
+
 @compiled(error_model="numpy", steps=elements)
 def _lay_out(
     rows: AnyArray,
+    columns: AnyArray,
+    crossed: IntArray,
+    use: FloatArray,
+    number: IntArray,
     weight: FloatArray,
     size: FloatArray,
     latency: FloatArray,
@@ -151,13 +200,9 @@ def _lay_out(
     task: IntArray,
     indices: IntArray,
     starts: IntArray,
-) -> tuple[AnyArray, AnyArray, IntArray, FloatArray]:
-    """Fill in the rows, and return the ``columns``, ``spans``, ``crossed`` and ``use`` of the shared columns."""
-    number, n_shared = np.zeros(capacity.size, np.int32), 0
-    for index in indices:
-        number[index] += 1
-        n_shared += int(number[index] == 2)
-    columns, n_columns, n_entries = np.zeros(n_shared, COLUMN), 0, 0
+) -> None:
+    """Fill in the first four. Each column's ``number`` of entries becomes its number among the shared ones, or -1."""
+    n_columns, n_entries, kept = 0, 0, 0
     for index in range(capacity.size):
         count, number[index] = number[index], -1
         if count > 1:
@@ -165,22 +210,18 @@ def _lay_out(
             column.id, column.capacity, column.level = index, capacity[index], np.inf
             column.first = column.stop = n_entries
             n_columns, n_entries = n_columns + 1, n_entries + count
-    spans, use, kept = np.zeros(rows.size, SPAN), np.empty(n_entries), 0
-    crossed = np.zeros(n_entries + 1, np.uint32)  # a row with no entries still has a first one to fetch
     for index in range(rows.size):
-        row, span, ceiling, first = rows[index], spans[index], np.inf, kept
+        row, ceiling, first = rows[index], np.inf, kept
         for at in range(starts[index], starts[index + 1]):
             load = share[at] * weight[index]
             if capacity[indices[at]] / load < ceiling:
                 ceiling, row.ceiling_by = capacity[indices[at]] / load, indices[at]
             if number[indices[at]] >= 0:
                 crossed[kept], use[kept] = number[indices[at]], load
-                span.use = load if kept == first or span.use == load else 0.0
                 kept += 1
-        row.first, row.stop, span.first, span.stop = first, kept, first, kept
+        row.first, row.stop, row.has_own = first, kept, kept - first < starts[index + 1] - starts[index]
         row.weight, row.left, row.latency, row.task = weight[index], size[index], latency[index], task[index]
         row.ceiling, row.limiter = ceiling, -1
-    return columns, spans, crossed, use
 
 
 def column_peaks(state: State, routes: Routes) -> FloatArray:

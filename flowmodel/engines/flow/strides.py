@@ -31,7 +31,7 @@ GROWTH = 1.25
 @inlined
 def _count_unused(s: Any, clock: Record, stop: float) -> int:
     """List the columns of the rows that end before ``stop``, and return about how many different ends there are."""
-    ends, n_found, n_times, at = s.ends, int(s.ends[0].key < stop), 1, 0
+    ends, n_found, n_times, at = s.ends, int(clock.n_near > 0 and s.ends[0].key < stop), 1, 0
     s.scratch[0] = 0
     while at < n_found:  # the top of the heap, breadth first
         place = np.int64(s.scratch[at])
@@ -46,7 +46,7 @@ def _count_unused(s: Any, clock: Record, stop: float) -> int:
                 clock.n_widened += 1
             unused.rate += s.use[entry] * row.level
             unused.volume += s.use[entry] * row.level * early
-        for child in range(2 * place + 1, min(2 * place + 3, clock.n_rows)):
+        for child in range(2 * place + 1, min(2 * place + 3, clock.n_near)):
             s.scratch[n_found] = child
             n_found += ends[child].key < stop
             n_times += ends[place].key * (1 + SAME) < ends[child].key < stop
@@ -60,6 +60,7 @@ def begin_stride(s: Any, clock: Record, latest: float) -> float:
     """Widen the columns for the longest stride that is safe, and return its end; infinity if none is worth it."""
     delay = clock.tolerance * (clock.now - clock.arrived_at)
     stride = min(GROWTH * max(clock.stride, delay), LONGEST_STRIDE * delay, latest - clock.now)
+    stride = min(stride, clock.horizon - clock.now)
     clock.stride = 0.0
     while stride > 0:
         if _count_unused(s, clock, clock.now + stride) < FEWEST_ENDS:
@@ -78,12 +79,20 @@ def begin_stride(s: Any, clock: Record, latest: float) -> float:
                     s.columns[s.widened[at]].capacity += unused.volume / stride
                     touch(s, clock, s.widened[at], np.inf)
             clock.stride = stride * min(1.0, np.sqrt(UNUSED_SHARE * delay / most) / GROWTH**1.5)
-            return clock.now + stride
+            return min(clock.now + stride, latest)
         clock.n_widened = 0
         if stride:
             stride *= max(np.sqrt(UNUSED_SHARE * delay / most), 0.5) / GROWTH
             stride *= stride > delay / 2
     return np.inf
+
+
+@inlined
+def horizon_of(clock: Record) -> float:
+    """The latest end of the stride after this one; infinity outside a stride."""
+    if clock.due == np.inf:
+        return np.inf
+    return clock.due + GROWTH * max(clock.stride, clock.tolerance * (clock.due - clock.arrived_at))
 
 
 @inlined
