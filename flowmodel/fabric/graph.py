@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -198,18 +198,9 @@ class Fabric:
         """Each link's place among the cables that join the same two nodes."""
         return self.wiring.parallel_index
 
-    def links_between(self, a: IntArray, b: IntArray, keys: KeyArray) -> IntArray:
-        """A working link from each ``a`` to its ``b``, or -1. The key picks among parallel cables."""
-        links = np.flatnonzero(self.alive)
-        pairs = self.tail[links] * self.n_nodes + self.head[links]
-        order = np.argsort(pairs, kind="stable")
-        distinct, first, count = np.unique(pairs[order], return_index=True, return_counts=True)
-        if not distinct.size:
-            return np.full(a.size, -1)
-        pair = a * self.n_nodes + b
-        at = np.minimum(np.searchsorted(distinct, pair), distinct.size - 1)
-        place = first[at] + (keys % count[at].astype(np.uint64)).astype(np.int64)
-        return np.where(distinct[at] == pair, links[order[place]], -1)
+    def links_between(self, a: IntArray, b: IntArray, keys: Callable[[], KeyArray]) -> IntArray:
+        """A working link from each ``a`` to its ``b``, or -1. The keys pick among parallel cables."""
+        return self.wiring.links_between(self.alive, a, b, keys)
 
     def seen_from(self, endpoints: IntArray) -> Fabric:
         """For work on these endpoints: the fabric as if all servers were of their kind, or the slowest of theirs."""

@@ -1,11 +1,13 @@
 """What follows from the ends of a fabric's cables alone, whatever their speeds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from flowmodel.arrays import BoolArray, IntArray, KeyArray, group, occurrence
+from flowmodel.compiler import compiled, elements
 from flowmodel.seeds import mix
 
 
@@ -53,3 +55,35 @@ class Wiring:
     def slope(self) -> IntArray:
         """1 for a link that leads up a level, -1 for one that leads down, and otherwise 0. Each takes one byte."""
         return (self.level[self.head] - self.level[self.tail]).astype(np.int8)
+
+    def links_between(
+        self, usable: BoolArray, a: IntArray, b: IntArray, keys: Callable[[], KeyArray]
+    ) -> IntArray:
+        """A usable link from each ``a`` to its ``b``, or -1. The keys are asked for if some cables are parallel."""
+        links = np.flatnonzero(usable)
+        pairs = (self.tail * self.n_nodes + self.head)[links]
+        own, found = _first_places(pairs, a * self.n_nodes + b, int(links.size).bit_length() + 1)
+        if (own != np.arange(own.size)).any():
+            starts, order = group(own, own.size)
+            choice = keys() % np.diff(starts, append=starts[-1] + 1)[found].astype(np.uint64)
+            found = np.where(found < 0, -1, order[starts[np.maximum(found, 0)] + choice.astype(np.int64)])
+        return np.append(links, -1)[found]
+
+
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+"""2 to the 64 over the golden ratio, whose multiples are spread evenly."""
+
+
+@compiled(steps=elements)
+def _first_places(known: IntArray, asked: IntArray, bits: int) -> tuple[IntArray, IntArray]:
+    """Where each of ``known``, and each of ``asked``, first is in ``known``; -1 if it is not. A hash table finds it."""
+    slots, places = np.full(1 << bits, -1, np.int32), np.empty(known.size + asked.size, np.int64)
+    for at in range(places.size):
+        value = known[at] if at < known.size else asked[at - known.size]
+        slot = np.uint64(value) * _SCATTER >> np.uint64(64 - bits)
+        while slots[slot] >= 0 and known[slots[slot]] != value:
+            slot = (slot + np.uint64(1)) & np.uint64(slots.size - 1)
+        if slots[slot] < 0 and at < known.size:
+            slots[slot] = at
+        places[at] = slots[slot]
+    return places[: known.size], places[known.size :]

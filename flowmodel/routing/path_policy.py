@@ -96,7 +96,7 @@ def _over_links(fabric: Fabric, paths: Sequence[IntArray], key: IntArray, is_spr
     """A row of links for each path of nodes."""
     row = np.arange(len(paths)).repeat([path.size - 1 for path in paths])
     tail, head = np.concatenate([path[:-1] for path in paths]), np.concatenate([path[1:] for path in paths])
-    link, spread = fabric.links_between(tail, head, mix(key[row], tail)), is_spread[row]
+    link, spread = fabric.links_between(tail, head, lambda: mix(key[row], tail)), is_spread[row]
     working = np.flatnonzero(fabric.alive)
     _, bundle = np.unique(fabric.tail * fabric.n_nodes + fabric.head, return_inverse=True)
     own, square = bundle[working], (fabric.n_links, fabric.n_links)

@@ -159,7 +159,7 @@ def _simulated(scenario: Scenario, problem: Problem, progress: Progress | None =
 def summarised(scenario: Scenario, problem: Problem, run: Run) -> Result:
     """The result of a run. Slowdowns and goodput solve variants of its problem."""
     routing = "pinned" if run.workload.pinned.task.size == run.transfers.size > 0 else problem.policy.kind
-    used = (run.workload.classes[tc] for tc in np.unique(run.workload.tc[run.transfers]))
+    used = (run.workload.classes[tc] for tc in np.flatnonzero(np.bincount(run.workload.tc[run.transfers])))
     transports = " and ".join(dict.fromkeys(tc.transport.kind for tc in used)) or scenario.transport.kind
     header = Header(
         name=scenario.name, seed=scenario.seed, engine=scenario.engine, routing=routing, transport=transports

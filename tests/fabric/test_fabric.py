@@ -4,6 +4,7 @@ import pytest
 
 import flowmodel as fm
 from flowmodel.fabric.failures import apply_failures
+from flowmodel.fabric.wiring import Wiring
 from tests import oracles
 
 PARALLEL = fm.LeafSpine(leaves=2, spines=2, hosts_per_leaf=2, parallel=2, uplink_speed="100Gbps")
@@ -98,3 +99,14 @@ def test_a_slowed_switch_slows_all_of_its_cables(run):
         run(fabric=fabric, workload=items, failures=[{"switch": "spine0", "capacity": 0.25}]).makespan_s
         == 0.08
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_link_between_two_nodes_is_found_as_by_a_search_of_all(seed):
+    rng = np.random.default_rng(seed)
+    (tail, head), (a, b) = rng.integers(20, size=(2, 4 * seed)), rng.integers(20, size=(2, 500))
+    usable, keys = rng.random(tail.size) < 0.8, rng.integers(2**63, size=a.size, dtype=np.uint64)
+    found = Wiring(tail, head, 2, 20).links_between(usable, a, b, lambda: keys)
+    for one, other, key, link in zip(a, b, keys.tolist(), found, strict=True):
+        parallel = np.flatnonzero(usable & (tail == one) & (head == other))
+        assert link == (parallel[key % parallel.size] if parallel.size else -1)

@@ -22,8 +22,10 @@ def read_bytes(path: Path) -> bytes:
     """The content of a file that may be gzipped."""
     try:
         with path.open("rb") as file:
-            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-            data = source.read(LARGEST_FILE + 1)
+            if file.peek(2).startswith(_GZIP_MAGIC):
+                data = gzip.GzipFile(fileobj=file).read(LARGEST_FILE + 1)
+            else:  # room is made for all that is asked for, and a pipe has no size
+                data = file.read(min(path.stat().st_size or LARGEST_FILE, LARGEST_FILE) + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         message = f"the gzipped file is damaged ({error}). Compress it again."
         raise ScenarioError(message, place=place(path)) from None

@@ -53,11 +53,31 @@ class Cells:
         return self._first_line + lines.cumsum() - lines
 
 
+def _least_byte(cells: Any) -> int:
+    """That of an array's text, which is negative unless all is ASCII."""
+    return int(np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127))
+
+
+def trimmed(cells: Any) -> Any:
+    """The cells without the spaces round them."""
+    import pyarrow.compute as pc
+
+    if (least := _least_byte(cells)) > ord(" "):
+        return cells
+    return (pc.ascii_trim_whitespace if least == ord(" ") else pc.utf8_trim_whitespace)(cells)
+
+
+def split_at_spaces(cells: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return (pc.ascii_split_whitespace if _least_byte(cells) >= ord(" ") else pc.utf8_split_whitespace)(cells)
+
+
 def holds(cells: Any) -> Any:
     """Whether each cell has more than spaces in it."""
     import pyarrow.compute as pc
 
-    return pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
+    return pc.binary_length(trimmed(cells)).to_numpy() > 0
 
 
 def _filled(columns: list[Any]) -> IntArray:

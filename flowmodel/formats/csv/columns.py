@@ -10,6 +10,7 @@ import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray
 from flowmodel.errors import ScenarioError
+from flowmodel.formats.csv.cells import split_at_spaces, trimmed
 from flowmodel.formats.csv.headings import Column, Heading
 from flowmodel.formats.csv.parquet import as_text
 from flowmodel.notes import Note
@@ -112,11 +113,10 @@ class CsvTable:
     def written(self, heading: Heading) -> Any:
         """The cells under a heading as an Arrow array of text, without the spaces round them."""
         import pyarrow as pa
-        import pyarrow.compute as pc
 
         cells = self.cells[heading.position]
         try:
-            return pc.utf8_trim_whitespace(as_text(cells))
+            return trimmed(as_text(cells))
         except pa.ArrowException:
             message = f"the column holds {str(cells.type)[:60]}. Give text or numbers."
             raise ScenarioError(message, heading.text, place=self.path) from None
@@ -151,9 +151,7 @@ class CsvTable:
             return np.empty(0, np.int64), Names.of([])
         cells = self._written(column)
         rows = np.flatnonzero(pc.binary_length(cells).to_numpy())
-        is_ascii = pc.all(pc.string_is_ascii(cells)).as_py()  # which splits in half the time
-        split = pc.ascii_split_whitespace if is_ascii else pc.utf8_split_whitespace
-        lists = split(cells if rows.size == len(cells) else cells.take(rows))
+        lists = split_at_spaces(cells if rows.size == len(cells) else cells.take(rows))
         return rows.repeat(lists.value_lengths().to_numpy()), Names.of_cells(lists.flatten())
 
     def names(self, *columns: str, required: bool = True) -> Names:

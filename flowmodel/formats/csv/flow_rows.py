@@ -119,7 +119,9 @@ class FlowList:
             ends_at = f"begin at {self.src[row]}, end at {self.dst[row]}"
             raise self.error(row, "path", f"{written!r} must {ends_at}, and pass only through switches.")
         hops = np.flatnonzero(~last)
-        links = _links_between(plan, nodes[hops], nodes[1:][hops])
+        links = fabric.links_between(
+            nodes[hops], nodes[1:][hops], lambda: plan.rng.integers(2**63, size=hops.size, dtype=np.uint64)
+        )
         if (links < 0).any():
             at = hops[links.argmin()]
             row = owner[at]
@@ -131,16 +133,6 @@ class FlowList:
             )
             raise UnreachableError(error.message, *error.key, place=error.place)
         return links
-
-
-def _links_between(plan: Plan, a: IntArray, b: IntArray) -> IntArray:
-    """``Fabric.links_between``, by a quicker look-up where no cables are parallel."""
-    fabric = plan.fabric
-    links = np.flatnonzero(fabric.alive)
-    table = csr_array((links + 1, (fabric.tail[links], fabric.head[links])), (fabric.n_nodes,) * 2)
-    if table.nnz == links.size:
-        return table[a, b] - 1
-    return fabric.links_between(a, b, plan.rng.integers(2**63, size=a.size, dtype=np.uint64))
 
 
 def _cycle(waiter: IntArray, awaited: IntArray, count: int) -> list[int]:
