@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet would run a cell that begins with one of these."""
 PLAIN_DECIMALS = 1e-4, 1e10
 """Between these, Arrow and Python both write a number without an exponent."""
+
+_NOT_TEXT = ("boolean", "integer", "floating", "mixed-integer-float")
 
 
 def output_paths(folder: str | Path, names: Iterable[str], format: str = "csv") -> list[Path]:
@@ -40,11 +43,10 @@ def write_parquet(table: pd.DataFrame, path: Path) -> None:
     from pandas.api.types import infer_dtype
 
     def typed(column: pd.Series) -> Any:
-        if column.dtype.kind != "O":
-            return pa.array(column)
-        if infer_dtype(column) in ("boolean", "floating", "mixed-integer-float"):
-            return pa.array(column)
-        return _text(column) if (whole := column.convert_dtypes()).dtype.kind != "i" else pa.array(whole)
+        if column.dtype.kind != "O" or infer_dtype(column) in _NOT_TEXT:
+            with suppress(OverflowError):  # which an integer of more than 64 bits raises
+                return pa.array(column)
+        return _text(column)
 
     with path.open("wb") as file:
         pq.write_table(pa.table([typed(column) for _, column in table.items()], list(map(str, table))), file)
