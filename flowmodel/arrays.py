@@ -1,7 +1,7 @@
 """Array types, and the few array idioms that every layer needs."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ KeyArray = NDArray[Any]
 AnyArray = NDArray[Any]
 Record: TypeAlias = Any
 """One element of an array of records. Assigning to its fields in a kernel changes the array."""
+_Table = TypeVar("_Table", bound=tuple[Any, ...])
 
 
 def offsets(counts: AnyArray) -> IntArray:
@@ -88,6 +89,16 @@ def divisors(number: int) -> list[int]:
     small = np.arange(1, math.isqrt(number) + 1)
     small = small[number % small == 0]
     return np.union1d(small, number // small).tolist()
+
+
+def joined(*tables: _Table) -> _Table:
+    """Named tuples of columns, one below another."""
+    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
+
+
+def row_max(matrix: Any, values: FloatArray) -> FloatArray:
+    """The largest of each row's ``values``, which has one for each entry of a sparse matrix. No row is empty."""
+    return np.maximum.reduceat(values, matrix.indptr[:-1])
 
 
 def record(**fields: Any) -> np.dtype:

@@ -211,6 +211,13 @@ class Spec(_Model):
             != (None if key in self.open_keys else fields[key].get_default(call_default_factory=True))
         ]
 
+    def one_of(self, *keys: str) -> str:
+        """The one of these keys that has a value. It is an error if none has, or several."""
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ScenarioError(f"give one of {', '.join(keys)}, not {' and '.join(given) or 'none'}.")
+        return given[0]
+
     def no_effect(self, *keys: str, because: str, under: str = "") -> list[Note]:
         """A sentence for a run's assumptions about each of the ``changed`` keys, which lie ``under`` a dotted key.
 

@@ -10,10 +10,10 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from flowmodel.allocation.objective import Allocation, Contest
-from flowmodel.allocation.packing import row_max, together
+from flowmodel.allocation.packing import together
 from flowmodel.allocation.prices import MOST_COUPLED, fair_rates
 from flowmodel.allocation.symmetry import colours, quotient, scaled
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import FloatArray, row_max
 from flowmodel.spec import Positive
 
 EXACT_SOLVES = 5_000

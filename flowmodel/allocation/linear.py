@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flowmodel.allocation.objective import Allocation, Contest
-from flowmodel.allocation.packing import NOISE, Packing, most_worth, row_max, solve_packing, together
+from flowmodel.allocation.packing import NOISE, Packing, most_worth, solve_packing, together
 from flowmodel.allocation.symmetry import colours, scaled
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import FloatArray, row_max
 from flowmodel.notes import Note
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, vstack
 
 from flowmodel.allocation.solver import MOST_ENTRIES, solve
 from flowmodel.allocation.symmetry import colours, quotient, scaled
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import FloatArray, row_max
 from flowmodel.errors import SolverError, TooLargeError
 
 REMEDY = "Use allocation: max-min"
@@ -26,11 +26,6 @@ class Packing(NamedTuple):
     matrix: csr_array
     worth: FloatArray
     """The factor on each row's term of the objective."""
-
-
-def row_max(matrix: csr_array, values: FloatArray) -> FloatArray:
-    """The largest of each row's ``values``, which has one for each entry."""
-    return np.maximum.reduceat(values, matrix.indptr[:-1])
 
 
 def solve_packing(packing: Packing, method: Callable[[Packing], FloatArray]) -> FloatArray:

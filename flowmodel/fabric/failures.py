@@ -16,8 +16,6 @@ from flowmodel.spec import Fraction, Spec, Whole
 from flowmodel.units import Time
 from flowmodel.wording import count
 
-_TARGETS = ("cable", "switch", "random_cables", "random_switches")
-
 
 class Failure(Spec):
     """Something that is gone, or slowed to ``capacity``. Give one of the first four keys."""
@@ -43,9 +41,7 @@ class Failure(Spec):
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
-        given = [key for key in _TARGETS if getattr(self, key) is not None]
-        if len(given) != 1:
-            raise ScenarioError(f"give one of {', '.join(_TARGETS)}, not {' and '.join(given) or 'none'}.")
+        self.one_of("cable", "switch", "random_cables", "random_switches")
         if self.index is not None and self.cable is None:
             raise ScenarioError("'index' picks among parallel cables. Use it with 'cable'.", "index")
         return self

@@ -1,17 +1,10 @@
 """Up and down in any fabric: a node's level is its distance from the nearest endpoint, as built."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from flowmodel import arrays
 from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.fabric.graph import Fabric
-
-
-def adjacency(fabric: Fabric, links: BoolArray | slice = slice(None)) -> csr_array:
-    """Nodes by nodes: how many of these links lead from one to the other."""
-    tail, head = fabric.tail[links], fabric.head[links]
-    return csr_array((np.ones(tail.size), (tail, head)), (fabric.n_nodes,) * 2)
 
 
 def components(fabric: Fabric, links: BoolArray) -> IntArray:

@@ -40,6 +40,14 @@ class Wiring:
         return group(self.tail, self.n_nodes)
 
     @cached_property
+    def first_leaf(self) -> IntArray:
+        """The first switch that each endpoint is cabled to; the number of nodes if there is none."""
+        own = (self.tail < self.n_endpoints) & (self.head >= self.n_endpoints)
+        leaf = np.full(self.n_endpoints, self.n_nodes)
+        np.minimum.at(leaf, self.tail[own], self.head[own])
+        return leaf
+
+    @cached_property
     def level(self) -> IntArray:
         """Each node's distance from the nearest endpoint; -1 if no cables lead to one."""
         level = np.where(np.arange(self.n_nodes) < self.n_endpoints, 0, -1)

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from flowmodel.arrays import IntArray
 from flowmodel.errors import ScenarioError
-from flowmodel.items.collectives import Collective, add_sends
+from flowmodel.items.collectives import Collective, add_sends, one_of_the_ranks
 from flowmodel.spec import Positive
 from flowmodel.units import Size
 from flowmodel.workload.collectives.algorithms import direct
@@ -52,10 +52,7 @@ class AllToAll(Collective):
         plan.require(n * (n - 1))
         factor = np.ones(plan.fabric.n_endpoints)
         for host, times in self.hot.items():
-            if (receiver := plan.host(host, "hot")) not in ranks:
-                name = plan.fabric.nodes.name(receiver)
-                raise ScenarioError(f"{name} is not one of the {n:,} ranks. Choose one that is.", "hot")
-            factor[receiver] = times
+            factor[one_of_the_ranks(plan, host, ranks, "hot")] = times
         src, dst = (ranks[side] for side in np.nonzero(~np.eye(n, dtype=bool)))
         sizes = self.size / n * factor[dst] * (1 + self.spread * plan.rng.uniform(-1, 1, src.size))
         layout = Layout(plan.fabric, ranks[None, :])

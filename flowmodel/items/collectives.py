@@ -42,6 +42,14 @@ def add_sends(costs: Costs, src: IntArray, dst: IntArray, size: ArrayLike) -> No
     declare(plan, tasks, costs.network_steps > 0, gaps, software.launch + steps)
 
 
+def one_of_the_ranks(plan: Plan, named: Host, ranks: IntArray, key: str) -> int:
+    """The endpoint that the item's field ``key`` names, which must be among ``ranks``."""
+    if (host := plan.host(named, key)) not in ranks:
+        name = plan.fabric.nodes.name(host)
+        raise ScenarioError(f"{name} is not one of the {ranks.size:,} ranks. Choose one that is.", key)
+    return host
+
+
 class Collective(Item):
     """An operation of a communication library on some ranks."""
 
@@ -126,10 +134,7 @@ class Broadcast(Pipelined):
         ranks = super().members(plan)
         if self.root is None:
             return ranks
-        root = plan.host(self.root, "root")
-        if root not in ranks:
-            name = plan.fabric.nodes.name(root)
-            raise ScenarioError(f"{name} is not one of the {ranks.size:,} ranks. Choose one that is.", "root")
+        root = one_of_the_ranks(plan, self.root, ranks, "root")
         return np.roll(ranks, -int(np.argmax(ranks == root)))
 
 

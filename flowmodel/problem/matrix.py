@@ -110,7 +110,7 @@ def _rows(fabric: Fabric, workload: Workload, shapes: Shapes) -> Routes:
     wire = workload.by_transport(task, lambda transport: transport.wire_bytes(message))
     on_wire = np.divide(wire, message, out=np.ones(task.size), where=message > 0)
     with_headers = matrix if (on_wire == 1).all() else _scaled(matrix, on_wire)
-    column = np.arange(fabric.n_links) if paths.column is None else paths.column
+    column = paths.link_columns
     ways = workload.by_transport(task, lambda transport: 1 + (transport.ack is not None))
     if fabric.n_links > fabric.network.n_links:
         on_scale_up = matrix.indices >= column[fabric.network.n_links]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowmodel.arrays import FloatArray
+from flowmodel.arrays import row_max
 from flowmodel.fabric.graph import Fabric
 from flowmodel.routing.routes import Routes
 from flowmodel.workload.graph import Workload
@@ -34,11 +34,8 @@ def with_overlap(routes: Routes, workload: Workload, fabric: Fabric) -> Routes:
     at_ends = np.ones(seconds.size, bool)
     at_ends[routes.column[fabric.between_switches]] = False
 
-    def longest(per_entry: FloatArray) -> FloatArray:
-        return np.maximum.reduceat(per_entry, matrix.indptr[:-1])
-
-    in_step = IN_STEP * size * longest(matrix.data * (seconds * at_ends)[matrix.indices])
-    crowded = longest((size @ matrix * seconds * ~at_ends)[matrix.indices])
+    in_step = IN_STEP * size * row_max(matrix, matrix.data * (seconds * at_ends)[matrix.indices])
+    crowded = row_max(matrix, (size @ matrix * seconds * ~at_ends)[matrix.indices])
     idle = routes.latency[rows] + workload.duration[routes.task[rows]]
     overlap = np.zeros((routes.n_rows, 3))
     overlap[rows] = np.column_stack(

@@ -30,7 +30,7 @@ def utilization(result: Result, ax: Axes | None = None) -> Axes:
     run, ax = result._run, axes(ax)
     tiers, lines = list(result.summary["tiers"]), []
     for place, name in enumerate(tiers):
-        use = run.utilization[run.fabric.alive & (run.fabric.tier == run.fabric.tiers.index(name))]
+        use = run.utilization[run.fabric.alive & run.fabric.in_tier(name)]
         values, share = _curve(-use)
         style: dict[str, Any] = {"color": cause_colours(run)[name], "linewidth": max(1, 2.6 - 0.5 * place)}
         lines += ax.step([0, *share], -np.append(values[0], values), where="pre", clip_on=False, **style)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, largest_of_each, offsets, spans
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, largest_of_each, offsets, share, spans
 from flowmodel.engines.interface import Timeline
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import HasNotes
@@ -109,7 +109,7 @@ class Run:
         """The seconds that the busiest link or other resource needs for these tasks' bytes, and its tier."""
         rows = self.rows(tasks)
         load = self.routes.size[rows] @ self.routes.matrix[rows]
-        seconds = np.divide(load, self.routes.capacity, out=np.zeros(load.size), where=load > 0)
+        seconds = share(load, self.routes.capacity)
         return float(seconds.max()), self.kinds[self.column_kind[seconds.argmax()]]
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, offsets
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, joined, offsets
 from flowmodel.errors import ScenarioError, UnreachableError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.mechanisms.balancing.spec import BY_ENTROPY, IN_TURN
@@ -100,7 +100,7 @@ class Demand:
             parts.append(
                 Pairs(np.full(a.size, row), members[first[a]], members[first[b]], count[a] * count[b])
             )
-        return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+        return joined(*parts)
 
     def places(self, place: IntArray) -> IntArray:
         """How many places each group has, which tells how many ``pairs`` it would be."""
@@ -136,6 +136,11 @@ class Paths:
         """Rows that cross no link."""
         return cls(csr_array((n_rows, n_links)), np.zeros(n_rows))
 
+    @property
+    def link_columns(self) -> IntArray:
+        """Each link's column, whether or not any were lumped."""
+        return np.arange(self.matrix.shape[1]) if self.column is None else self.column
+
     def take(self, which: IntArray) -> "Paths":
         return Paths(self.matrix[which], self.delay[which], self.column)
 
@@ -164,7 +169,7 @@ class Paths:
 
     def gathered(self, onto: IntArray) -> csr_array:
         """The same, with each link's load moved ``onto`` another."""
-        column = np.arange(onto.size) if self.column is None else self.column
+        column = self.link_columns
         share = 1 / np.bincount(column)[column]
         return self.matrix @ csr_array((share, (column, onto)), (self.matrix.shape[1], onto.size))
 

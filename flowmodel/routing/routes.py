@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from flowmodel.arrays import AnyArray, FloatArray, IntArray, largest_of_each, offsets
+from flowmodel.arrays import AnyArray, FloatArray, IntArray, largest_of_each, offsets, share
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
 
@@ -76,7 +76,7 @@ class Routes:
     def busy(self) -> FloatArray:
         """The seconds that each column needs for all of its bytes."""
         load = self.size @ self.matrix
-        return np.divide(load, self.capacity, out=np.zeros(load.size), where=load > 0)
+        return share(load, self.capacity)
 
     def busiest(self, rows: IntArray) -> IntArray:
         """The busiest column of each of these rows."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array, hstack
 
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, joined
 from flowmodel.errors import UnreachableError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.servers.servers import Servers
@@ -70,10 +70,6 @@ class Grid(NamedTuple):
 
 def _legs(*columns: np.ndarray | float) -> Legs:
     return Legs(*(column.ravel() for column in np.broadcast_arrays(*columns)))
-
-
-def _joined(parts: Sequence[Legs]) -> Legs:
-    return Legs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def islands(network: Fabric) -> IntArray:
@@ -165,10 +161,10 @@ class _Plan:
         for number, members in enumerate(demand.groups):
             pxn = bool(demand.group_pxn) and demand.group_pxn[number]
             self._add_group(demand.src.size + number, members, pxn)
-        self.across = _joined(self._across)
+        self.across = joined(*self._across)
         if not (servers.spec.failover or fabric.network.alive.all()):
             self._check_connections()
-        self.scale_up = self._scale_up_matrix(_joined(self._inside))
+        self.scale_up = self._scale_up_matrix(joined(*self._inside))
 
     def _check_connections(self) -> None:
         """Stop if a failure has parted two NICs that send to each other."""

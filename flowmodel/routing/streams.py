@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, offsets, spans
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, KeyArray, joined, offsets, spans
 from flowmodel.errors import UnreachableError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.limits import require_memory
@@ -63,7 +63,7 @@ def route_streams(
     group_task = np.array([pairs.task for pairs in groups], int)
     group_share = np.array([pairs.share for pairs in groups], float)
     whole = Streams(group_task, none, none, group_share, none.astype(np.uint64), none, none)
-    every = fixed.joined(free, whole) if fixed.task.size or groups else free
+    every = joined(fixed, free, whole) if fixed.task.size or groups else free
     parts = np.where(has_path[every.task], 1, policy.queue_pairs)
     routed = Routed(
         own, every.task, every.share, every.tree, parts, every.src, every.dst, every.key, every.via
@@ -111,7 +111,7 @@ def _listed(
     else:
         is_whole = stays_whole(fabric, groups)
     listed = [pairs for pairs, whole in zip(groups, is_whole, strict=True) if not whole]
-    return streams.joined(*every_pair(fabric, listed)), list(compress(groups, is_whole))
+    return joined(streams, *every_pair(fabric, listed)), list(compress(groups, is_whole))
 
 
 def _split(streams: Streams, parts: int) -> Streams:

@@ -37,15 +37,11 @@ class Rows(NamedTuple):
 def rows_of_paths(paths: Paths, rows: IntArray) -> Iterator[Rows]:
     """Some rows of ``paths`` over physical links, a batch at a time."""
     part = paths.matrix[rows]
-    width = (
-        np.ones(part.shape[1]) if paths.column is None else np.bincount(paths.column, minlength=part.shape[1])
-    )
-    before = offsets(width[part.indices].astype(np.int64))[part.indptr]
+    starts, members = group(paths.link_columns, part.shape[1])
+    before = offsets(np.diff(starts)[part.indices])[part.indptr]
     cuts = np.unique(
         np.append(np.searchsorted(before, np.arange(0, before[-1], ENTRIES_PER_BATCH)), rows.size)
     )
-    column = np.arange(part.shape[1]) if paths.column is None else paths.column
-    starts, members = group(column, part.shape[1])
     for first, stop in pairwise(cuts):
         entries = part.indices[part.indptr[first] : part.indptr[stop]].astype(np.int64)
         links = _members_of(entries, starts, members, before[stop] - before[first])

@@ -111,10 +111,8 @@ def lane_buffers(fabric: Fabric, sharers: Sequence[Sharer], switches: Switches) 
             continue
         n_lanes = len(rules) * np.bincount(fabric.head, minlength=fabric.n_nodes)[fabric.head]
         room = rule.per_lane(fabric.capacity, None if switches.buffer is None else switches.buffer / n_lanes)
-        if (
-            rule.buffer is None and LONG_HAUL in fabric.tiers
-        ):  # equipment for a long haul is built to cover it
-            room = room + 2 * fabric.delay * fabric.capacity * (fabric.tier == fabric.tiers.index(LONG_HAUL))
+        if rule.buffer is None:  # equipment for a long haul is built to cover it
+            room = room + 2 * fabric.delay * fabric.capacity * fabric.in_tier(LONG_HAUL)
         found[index] = room = np.where(fabric.alive & managed(fabric)[fabric.head], room, np.inf)
         if room.min(initial=np.inf) < (packet := sharer.transport.payload + sharer.transport.header):
             raise ScenarioError(

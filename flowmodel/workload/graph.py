@@ -36,9 +36,6 @@ class Streams(NamedTuple):
             return self
         return Streams(*(column[chosen] for column in self))
 
-    def joined(self, *others: "Streams") -> "Streams":
-        return Streams(*map(np.concatenate, zip(self, *others, strict=True)))
-
 
 class AllPairs(NamedTuple):
     """A stream between every two of ``members``, each way, without a list of them."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowmodel.arrays import BoolArray, IntArray, group, spans
+from flowmodel.arrays import BoolArray, IntArray, group, joined, spans
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.servers.pxn import relays
@@ -92,7 +92,8 @@ def listed(
     needed, in_switches = np.zeros((2, workload.n_tasks), bool)
     needed[source[selected]] = True
     in_switches[workload.streams.task[workload.streams.tree >= 0]] = True
-    streams = workload.streams.take((needed & ~in_switches)[workload.streams.task]).joined(
+    streams = joined(
+        workload.streams.take((needed & ~in_switches)[workload.streams.task]),
         workload.stand_ins.take((needed & in_switches)[workload.stand_ins.task]),
         *every_pair(fabric, [pairs for pairs in workload.all_pairs if needed[pairs.task]], most_pairs),
     )
@@ -174,6 +175,6 @@ def unfolded(workload: Workload, fabric: Fabric) -> Workload:
     return replace(
         plain,
         **columns,
-        streams=kept.joined(sent._replace(task=flows, share=np.ones(flows.size))),
+        streams=joined(kept, sent._replace(task=flows, share=np.ones(flows.size))),
         operations=tuple(replace(op, report=None, goodput=None) for op in workload.operations),
     )

@@ -58,7 +58,7 @@ def test_switches_and_cables_by_hand():
         growth={"ports": 10, "add": [*steps, {"servers": 1, "to": "leaf4"}]},
     )
     assert fm.run(scenario).makespan_s == pytest.approx(0.04)
-    assert "reach no other switch, such as leaf4" in plan(steps[0]).summary["warnings"][0]
+    assert "No cable joins leaf4" in plan(steps[0]).summary["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Neighbours:
         self.workload: Workload = listed(problem.workload, fabric, crosses, most)
         routed = problem.paths(self.workload, crosses, lump=True, loop_free=True)
         paths = routed.paths
-        column = np.arange(fabric.n_links) if paths.column is None else paths.column
+        column = paths.link_columns
         used, first = np.unique(column[: fabric.network.n_links], return_index=True)
         matrix = paths.matrix[:, used]
         rows = np.flatnonzero(np.diff(matrix.indptr))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, row_max
 from flowmodel.engines.interface import Timeline
 from flowmodel.problem.problem import Problem
 
@@ -36,7 +36,7 @@ class Baseline:
     def largest_on_way(self, per_column: FloatArray) -> FloatArray:
         """The largest value among the columns that each task uses."""
         matrix = self.problem.routes.matrix
-        return self.per_task(np.maximum.reduceat(per_column[matrix.indices], matrix.indptr[:-1]))
+        return self.per_task(row_max(matrix, per_column[matrix.indices]))
 
     @cached_property
     def time(self) -> FloatArray:
@@ -65,7 +65,7 @@ class Baseline:
             routes.matrix.data
             * np.where(self.is_port, 0, 1 / np.maximum(routes.capacity, 1e-300))[routes.matrix.indices]
         )
-        return self.per_task(routes.size * np.maximum.reduceat(seconds, routes.matrix.indptr[:-1]))
+        return self.per_task(routes.size * row_max(routes.matrix, seconds))
 
     @cached_property
     def least(self) -> FloatArray:

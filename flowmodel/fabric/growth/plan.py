@@ -19,6 +19,7 @@ from flowmodel.fabric.growth.spec import Addition
 from flowmodel.fabric.growth.switches import add_switches
 from flowmodel.fabric.servers.attach import attach_servers
 from flowmodel.notes import Note
+from flowmodel.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,8 +228,7 @@ class Grower:
         if idle:
             warning = Note(
                 "idle-switches",
-                f"{len(idle):,} added switch(es) reach no other switch, such as {idle[0]}."
-                " Cable them to the rest, or leave them out.",
+                f"No cable joins {listed(idle, 3)} to another switch. Cable what you add, or leave it out.",
             )
             network = network.with_notes(warnings=[warning])
         then, now = old.tail.reshape(-1, 2), np.array(site.ends[: old.n_links]).reshape(-1, 2)

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, IntArray, group
+from flowmodel.arrays import AnyArray, IntArray
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import BACKPLANE, Fabric
 from flowmodel.fabric.layouts import Campus, Folded
@@ -46,15 +45,11 @@ class Recabling:
         self._next = np.bincount(network.nodes.tier, minlength=len(network.nodes.tiers)).tolist()
         self._cables: dict[int, defaultdict[int, list[int]]] = {}
 
-    @cached_property
-    def _old_links(self) -> tuple[IntArray, IntArray]:
-        return group(self.old.tail, self.old.n_nodes)
-
     def cables(self, node: int) -> defaultdict[int, list[int]]:
         """A node's cables, by their other end."""
         if node not in self._cables:
             found = self._cables[node] = defaultdict(list)
-            starts, links = self._old_links
+            starts, links = self.old.wiring.by_tail
             for link in links[starts[node] : starts[node + 1]].tolist() if node < self.old.n_nodes else ():
                 found[int(self.old.head[link])].append(link // 2)
         return self._cables[node]

@@ -36,12 +36,10 @@ class Addition(Spec):
 
     @model_validator(mode="after")
     def _one_thing(self) -> Self:
-        given = [key for key in _KEYS_OF if getattr(self, key) is not None]
-        if len(given) != 1:
-            raise ScenarioError(f"give one of {', '.join(_KEYS_OF)}, not {' and '.join(given) or 'none'}.")
+        given = self.one_of(*_KEYS_OF)
         for owner, keys in _KEYS_OF.items():
-            for key in self.changed(*sorted(keys)) if owner not in given else ():
-                raise ScenarioError(f"this key goes with {owner!r}, not {given[0]!r}. Remove it.", key)
+            for key in self.changed(*sorted(keys)) if owner != given else ():
+                raise ScenarioError(f"this key goes with {owner!r}, not {given!r}. Remove it.", key)
         if self.switches is not None and (self.like is None) == (self.tier is None):
             raise ScenarioError(
                 "give 'like', such as like: spine0, or else 'tier' for switches with no cables yet."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import BoolArray, FloatArray, IntArray
+from flowmodel.arrays import BoolArray, FloatArray, IntArray, joined
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.formats.csv.columns import CsvTable, plain_ids
@@ -72,7 +72,7 @@ def read_counters(source: Path | Frame, fabric: Fabric) -> tuple[Readings, Notes
     lone = np.setdiff1d(order, np.append(before, after))
     _left_out(table, "single-poll", lone, "the port was polled only once, so it has no rate")
     parts = [_rates(table, name, fabric, link, time, before, after) for name in given]
-    readings = Readings(*map(np.concatenate, zip(*parts, strict=True)))
+    readings = joined(*parts)
     if not readings.link.size:
         reason = " ".join(table.warnings)
         raise ScenarioError(f"no port has a rate. Give two or more polls of each. {reason}", place=table.path)

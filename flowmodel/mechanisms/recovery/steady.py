@@ -108,7 +108,7 @@ def _streams(routes: Routes, fabric: Fabric, workload: Workload, policy: Policy,
     wanted = np.zeros(workload.n_tasks, bool)
     wanted[np.setdiff1d(routes.task[rows], routes.task[flows])] = True
     routed = route_streams(fabric, workload, policy, True, wanted)
-    own = np.arange(fabric.n_links) if routed.paths.column is None else routed.paths.column
+    own = routed.paths.link_columns
     columns = csr_array(
         (1 / np.bincount(own)[own], (own, routes.column)),
         (routed.paths.matrix.shape[1], routes.capacity.size),

@@ -129,7 +129,7 @@ class _Hashing:
         some = np.tile(some[rng.integers(some.size, size=PROBED_STREAMS)], 2)
         demand = Demand.between(src[some], dst[some], mix(np.arange(some.size)))
         routed = route_with_servers(fabric, self.policy, demand)
-        paths = routed.matrix if routed.column is None else routed.per_link()
+        paths = routed.per_link()
         stream = np.arange(some.size).repeat(np.diff(paths.indptr))
         sign = np.where(stream < PROBED_STREAMS, 1, -1)
         cells, cell = np.unique(stream % PROBED_STREAMS * fabric.n_links + paths.indices, return_inverse=True)

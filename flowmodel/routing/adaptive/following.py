@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from flowmodel.arrays import FloatArray, IntArray, offsets
+from flowmodel.arrays import FloatArray, IntArray, joined, offsets
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
 from flowmodel.routing.adaptive.balance import FULL, NextHops, Periods, balance
@@ -40,7 +40,7 @@ class Choices(NamedTuple):
 
 def follow_load(fabric: Fabric, demand: Demand, first: Paths, find_choices: Callable[[], Choices]) -> Paths:
     """The paths ``first``, with traffic moved off the links that are asked for more than they can carry."""
-    column = np.arange(fabric.n_links) if first.column is None else first.column
+    column = first.link_columns
     capacity = np.bincount(column, fabric.capacity).astype(float)
     task, size, matrix = demand.row_task, demand.row_size, first.matrix
     pinned = csr_array((0, capacity.size))
@@ -104,5 +104,4 @@ def with_fixed(next_hops: NextHops, flow: FloatArray, rows: csr_array) -> tuple[
         share=rows.data,
         avoidable=np.zeros(count, bool),
     )
-    joined = NextHops._make(map(np.concatenate, zip(next_hops, more, strict=True)))
-    return joined, np.append(flow, np.ones(count))
+    return joined(next_hops, more), np.append(flow, np.ones(count))

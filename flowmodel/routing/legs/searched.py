@@ -63,8 +63,7 @@ class CampusLegs(SearchedLegs):
 
     @cached_property
     def region(self) -> IntArray:
-        long = np.array(self.fabric.tiers) == LONG_HAUL
-        return self._joined_by(self.links[~long[self.fabric.tier[self.links]]])
+        return self._joined_by(self.links[~self.fabric.in_tier(LONG_HAUL)[self.links]])
 
     def waypoints(self, a: IntArray, b: IntArray, key: KeyArray, attempt: IntArray) -> IntArray:
         middle, site = super().waypoints(a, b, key, attempt), self.region[a]

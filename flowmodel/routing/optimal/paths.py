@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from flowmodel.allocation.symmetry import colours
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, share
 from flowmodel.errors import TooLargeError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
@@ -54,7 +54,7 @@ class Router:
     def _route(self, used: IntArray, size: FloatArray, load: FloatArray, gap: float) -> Paths:
         """The best flows for these commodities, beside a ``load`` on the links that leaves no choice."""
         capacity = self.fabric.capacity
-        seconds = np.bincount(self.column, np.divide(load, capacity, out=np.zeros(load.size), where=load > 0))
+        seconds = np.bincount(self.column, share(load, capacity))
         shortest = self.shortest.take(used)
         pairs = Commodities(self.source[used], self.sink[used], size)
         search = Search(self.network, pairs, shortest, seconds[self.network.column], seconds.max())

@@ -39,10 +39,7 @@ class DModK(Policy):
 
 def _leaf_by_leaf(fabric: Fabric) -> IntArray:
     """Each endpoint's place among them all, in order of its first leaf. On rails that is not its own number."""
-    own = fabric.tail < fabric.n_endpoints
-    leaf = np.full(fabric.n_endpoints, fabric.n_nodes)
-    np.minimum.at(leaf, fabric.tail[own], fabric.head[own])
-    return np.argsort(np.argsort(leaf, kind="stable"))
+    return np.argsort(np.argsort(fabric.wiring.first_leaf, kind="stable"))
 
 
 def _divisors(fabric: Fabric) -> IntArray:

@@ -54,8 +54,7 @@ class Scheduled(Policy):
         if demand.loop_free:  # an engine with queues adds both for itself
             return paths
         matrix, growth = paths.matrix, np.ones(paths.matrix.shape[1])
-        inner = fabric.between_switches
-        growth[inner if paths.column is None else paths.column[inner]] = self.cell_growth
+        growth[paths.link_columns[fabric.between_switches]] = self.cell_growth
         own = np.bincount(fabric.tail, fabric.delay)  # an endpoint's is that of its one cable
         at_ends = np.append(
             own[demand.src] + own[demand.dst], [2 * own[group].max() for group in demand.groups]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from flowmodel.arrays import FloatArray, IntArray, group, offsets, spans
+from flowmodel.arrays import FloatArray, IntArray, group, joined, offsets, spans
 from flowmodel.fabric.graph import Fabric
 from flowmodel.limits import require_memory
 from flowmodel.results.run import Run
@@ -110,7 +110,7 @@ def _listed(workload: Workload, fabric: Fabric, link: int) -> Workload:
         cables, indices=[fabric.tail[link], fabric.head[link]], unweighted=True, min_only=True
     )
     parts = [workload.streams, *(_pairs(fabric, pairs, distance) for pairs in workload.all_pairs)]
-    return replace(workload, streams=Streams(*map(np.concatenate, zip(*parts, strict=True))), all_pairs=())
+    return replace(workload, streams=joined(*parts), all_pairs=())
 
 
 def _with_own_streams(workload: Workload, selected: np.ndarray) -> Workload:
@@ -121,7 +121,7 @@ def _with_own_streams(workload: Workload, selected: np.ndarray) -> Workload:
     require_memory(int(counts.sum()) * BYTES_PER_TASK, f"a piece cut from {counts.sum():,} streams")
     taken = order[spans(starts[workload.paths_from[tasks]], counts)]
     copies = Streams(*(column[taken] for column in streams))._replace(task=tasks.repeat(counts))
-    both = Streams(*map(np.concatenate, zip(streams, copies, strict=True)))
+    both = joined(streams, copies)
     return replace(workload, streams=both, paths_from=np.full(workload.n_tasks, -1))
 
 
@@ -149,16 +149,14 @@ def _by_nearness(routed: Routed, rows: IntArray, links: IntArray) -> tuple[IntAr
     owner = np.searchsorted(rows, np.arange(routed.task.size))
     use = csr_array((np.ones(owner.size), (owner, np.arange(owner.size)))) @ paths.matrix
     weight = np.zeros(use.shape[1])
-    weight[links if paths.column is None else paths.column[links]] = 0.5 ** np.arange(links.size)
+    weight[paths.link_columns[links]] = 0.5 ** np.arange(links.size)
     ring, pull = np.full(rows.size, RINGS + 1), np.zeros(rows.size)
     for step in range(RINGS + 1):
         score = use @ weight
         fresh = (score > 0) & (ring > step)
         ring[fresh], pull[fresh] = step, score[fresh]
         weight = score @ use / np.maximum(use.sum(axis=0), 1e-30)
-    width = (
-        np.ones(use.shape[1]) if paths.column is None else np.bincount(paths.column, minlength=use.shape[1])
-    )
+    width = np.bincount(paths.link_columns, minlength=use.shape[1])
     hops = np.bincount(owner, (paths.matrix > 0) @ width)
     return np.lexsort((-pull, ring))[: np.count_nonzero(ring <= RINGS) or rows.size], hops
 

@@ -73,16 +73,12 @@ def estimate(fabric: Fabric, policy: Policy, measured: FloatArray) -> Estimate:
     sent = rate > 1e-9 * rate.max()
     src, dst, rate = src[sent], dst[sent], rate[sent]
     paths = _paths(fabric, policy, src, dst)
-    load = (rate @ paths.matrix)[_column(paths)] / np.bincount(_column(paths))[_column(paths)]
+    load = (rate @ paths.matrix)[paths.link_columns] / np.bincount(paths.link_columns)[paths.link_columns]
     return Estimate(src, dst, rate, load, site, switches, wanted.size)
 
 
 def _paths(fabric: Fabric, policy: Policy, src: IntArray, dst: IntArray) -> Paths:
     return route_with_servers(fabric, policy, Demand.between(src, dst))
-
-
-def _column(paths: Paths) -> IntArray:
-    return np.arange(paths.matrix.shape[1]) if paths.column is None else paths.column
 
 
 def _access(fabric: Fabric) -> IntArray:
@@ -115,7 +111,7 @@ def _inner_rows(
     fabric: Fabric, paths: Paths, measured: FloatArray
 ) -> tuple[list[csr_array], list[FloatArray]]:
     """A row for each lump of links between switches that has a counter, and the load of the whole lump."""
-    column, width = _column(paths), paths.matrix.shape[1]
+    column, width = paths.link_columns, paths.matrix.shape[1]
     seen: BoolArray = np.isfinite(measured) & fabric.between_switches
     counted = np.bincount(column[seen], minlength=width)
     load = share(np.bincount(column[seen], measured[seen], width), counted) * np.bincount(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, joined
 from flowmodel.workload.collectives.grid import grid_rings
 from flowmodel.workload.collectives.layout import Layout, pairs_within
 
@@ -32,10 +32,6 @@ def sends(src: IntArray, dst: IntArray, share: Any, channel: Any = 0, tree: Any 
     columns = np.broadcast_arrays(src, dst, np.asarray(share, float), channel, tree)
     real = (columns[0] != columns[1]) & (columns[2] > 1e-15)
     return Sends(*(column[real] for column in columns))
-
-
-def joined(*parts: Sends) -> Sends:
-    return Sends(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 NO_SENDS = sends(np.empty(0, int), np.empty(0, int), 0.0)

@@ -183,6 +183,16 @@ class Costs:
         step = ways * path + message_latency(plan.transport, plan.fabric, plan.draft.software)
         return self.rounds * np.where(self.network_steps > 0, step, ways * self._scale_up_delay)
 
+    def add_tasks(self, overhead: FloatArray, times: FloatArray | float) -> IntArray:
+        """A folded task for each group, without its streams, in which the phase runs so many times."""
+        return self.plan.folded(
+            self.size * times,
+            weight=1 / self.unit,
+            message=self.message,
+            steps=self.rounds * times,
+            duration=overhead * times,
+        )
+
     def time(self, software: Software | None = None) -> FloatArray:
         """The time alone, without the launch. The software is the plan's by default."""
         return np.maximum(*self.drain) + self.overhead(software or self.plan.draft.software) + self.delays

@@ -138,13 +138,7 @@ def _add(plan: Plan, phases: list[Costs], connection: int, times: Times) -> tupl
 def _folded(costs: Costs, launch: float, connection: int, times: Times) -> IntArray:
     plan, layout = costs.plan, costs.layout
     gaps, steps = costs.idle(plan.draft.software)
-    tasks = plan.folded(
-        costs.size * times,
-        weight=1 / costs.unit,
-        message=costs.message,
-        steps=costs.rounds * times,
-        duration=(launch + gaps + steps) * times,
-    )
+    tasks = costs.add_tasks(launch + gaps + steps, times)
     declare(plan, tasks, costs.network_steps > 0, gaps, launch + steps)
     for streams in filter(None, (costs.phase.streams, costs.phase.stand_in)):
         plan.streams(

@@ -134,9 +134,7 @@ def _homes(fabric: Fabric, hosts: IntArray, by_leaf: bool) -> IntArray:
     """A number for each host's block, rising leaf by leaf."""
     if fabric.servers:
         return fabric.servers.server_of(hosts)
-    n = fabric.n_endpoints
-    access = np.flatnonzero((fabric.tail < n) & (fabric.head >= n))
-    leaf, first_on = np.full(n, fabric.n_nodes), np.full(fabric.n_nodes + 1, n)
-    np.minimum.at(leaf, fabric.tail[access], fabric.head[access])
+    n, leaf = fabric.n_endpoints, fabric.wiring.first_leaf
+    first_on = np.full(fabric.n_nodes + 1, n)
     np.minimum.at(first_on, leaf, np.arange(n))
     return first_on[leaf[hosts]] * n + (0 if by_leaf else hosts)

@@ -132,7 +132,7 @@ def _checked(plan: Plan, pool: Pool, hosts: IntArray, work: Work) -> Replicas:
             f"or replicas of {nearest(size, divisors(hosts.size))}."
         )
     if spare := hosts.size % size:
-        plan.assume(f"{spare:,} GPU(s) do not fill a replica of {size:,}, and stay idle.", code="idle-gpus")
+        plan.assume(f"Replicas of {size:,} leave {count(spare, 'GPU')} idle.", code="idle-gpus")
     return Replicas(hosts[: hosts.size - spare].reshape(-1, size // tp, tp), work)
 
 

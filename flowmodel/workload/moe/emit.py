@@ -69,13 +69,7 @@ def add_direction(
     if not (kernels := kernels_of(plan, given)):
         return _by_library(exchange, direction, size, times, connection)
     costs = Costs(plan, layout, direction, np.broadcast_to(np.asarray(size, float), layout.n_groups))
-    tasks = plan.folded(
-        costs.size * times,
-        weight=1 / costs.unit,
-        message=costs.message,
-        steps=costs.rounds * times,
-        duration=kernels.overhead(costs, exchange.gate.copying != "none", tokens) * times,
-    )
+    tasks = costs.add_tasks(kernels.overhead(costs, exchange.gate.copying != "none", tokens), times)
     ends = layout.host[streams.src], layout.host[streams.dst]
     key = connection * CONNECTION_STRIDE + streams.channel
     plan.streams(tasks[layout.group[streams.src]], *ends, streams.share, connection=key, tree=streams.tree)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, FloatArray, IntArray, group, offsets, spans
+from flowmodel.arrays import AnyArray, FloatArray, IntArray, group, joined, offsets, spans
 from flowmodel.seeds import generator
-from flowmodel.workload.collectives.algorithms import Phase, Sends, joined, sends
+from flowmodel.workload.collectives.algorithms import Phase, Sends, sends
 from flowmodel.workload.collectives.layout import Layout
 from flowmodel.workload.moe.gate import Gate, Reach, reach
 from flowmodel.workload.plan import Plan
@@ -31,10 +31,6 @@ def _legs(origin: AnyArray, src: AnyArray, dst: AnyArray, share: AnyArray, tree:
     return Legs(*(column[real] for column in columns))
 
 
-def _together(*parts: Legs) -> Legs:
-    return Legs(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 class Pattern:
     """The traffic of any group that has ``widths`` GPUs in its servers."""
 
@@ -50,8 +46,8 @@ class Pattern:
             return _legs(origin, origin, receiver, self.reach.picks if copying == "none" else self.reach.gpu)
         inside = _legs(origin, self._relay[:, self.server], receiver, self.reach.gpu)
         if copying == "server":
-            return _together(_legs(origin, origin, self._relay, self.reach.server), inside)
-        return _together(*map(self._trees, self.member.tolist()), inside)
+            return joined(_legs(origin, origin, self._relay, self.reach.server), inside)
+        return joined(*map(self._trees, self.member.tolist()), inside)
 
     @cached_property
     def _relay(self) -> IntArray:

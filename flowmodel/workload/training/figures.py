@@ -7,6 +7,7 @@ import numpy as np
 
 from flowmodel.arrays import FloatArray
 from flowmodel.units import format_size, format_time
+from flowmodel.wording import count
 from flowmodel.workload.graph import Findings, Outcome
 from flowmodel.workload.training.memory import memory_of
 from flowmodel.workload.training.pace import Pace
@@ -109,7 +110,7 @@ class Report:
 def _lines(name: str, size: str, figures: dict[str, Any]) -> list[str]:
     words = {"compute_s": "compute", "bubble_s": "bubble", "imbalance_s": "uneven work"}
     words |= {"synchronisation_s": "slow GPUs", "exposed_communication_s": "exposed communication"}
-    gpus = f"{figures['gpus']:,} GPU{'s' * (figures['gpus'] > 1)}"
+    gpus = count(figures["gpus"], "GPU")
     gpus += f", with {figures['spare_gpus']:,} spare" * (figures["spare_gpus"] > 0)
     lines = [
         f"{name}: a step takes {format_time(figures['step_time_s'])} on {gpus}; "
