@@ -16,6 +16,7 @@ from flowmodel.errors import ScenarioError
 
 GBPS = 1e9 / 8
 """One gigabit per second, in bytes per second."""
+MBPS = GBPS / 1000
 
 _DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
@@ -187,6 +188,18 @@ def _scaled(value: float, steps: dict[str, float]) -> str:
 def format_time(seconds: float) -> str:
     """A time for people to read, such as ``21.47 ms``."""
     return _scaled(seconds, {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}) if seconds else "0 s"
+
+
+def long_time(seconds: float) -> str:
+    """A time that may be hours or days.
+
+    >>> [long_time(seconds) for seconds in (0, 90, 600, 9000, 400_000)]
+    ['0 s', '90 s', '10 min', '2.5 h', '4.63 d']
+    """
+    for least, unit, size in ((2 * 86400, "d", 86400), (7200, "h", 3600), (120, "min", 60)):
+        if seconds >= least:
+            return f"{seconds / size:,.4g} {unit}"
+    return format_time(seconds)
 
 
 def format_size(n_bytes: float) -> str:

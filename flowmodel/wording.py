@@ -9,11 +9,11 @@ import numpy as np
 def count(number: int | np.integer, noun: str) -> str:
     """A number with its noun.
 
-    >>> count(1, "cable"), count(1200, "switch")
-    ('1 cable', '1,200 switches')
+    >>> count(1, "cable"), count(1200, "switch"), count(2, "priority")
+    ('1 cable', '1,200 switches', '2 priorities')
     """
-    ending = "" if number == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{number:,} {noun}{ending}"
+    plural = noun + "es" if noun.endswith("ch") else re.sub("(?<=[^aeo])y$", "ie", noun) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def listed(names: Sequence[str], most: int) -> str:

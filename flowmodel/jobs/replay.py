@@ -24,7 +24,7 @@ from flowmodel.results.ranges.retime import Ranges
 from flowmodel.results.ranges.time_range import Effect
 from flowmodel.results.run import Run
 from flowmodel.wording import count, listed
-from flowmodel.workload.hosts import Hosts, select_hosts
+from flowmodel.workload.hosts import Hosts, select_groups, select_hosts
 from flowmodel.workload.item import Item
 from flowmodel.workload.submission import Submission
 
@@ -99,9 +99,7 @@ def replay(item: Jobs, cluster: Cluster, progress: Progress) -> Replay:
 
 def _usable(item: Jobs, fabric: Fabric, groups: Mapping[str, Hosts]) -> tuple[BoolArray, list[Note]]:
     """The GPUs that jobs may have. A scheduler drains a host that a failure has cut off."""
-    everyone, named, servers = np.arange(fabric.n_ranks), dict[str, np.ndarray](), fabric.servers
-    for name, chosen in groups.items():
-        named[name] = select_hosts(chosen, fabric, everyone, named)
+    everyone, named, servers = np.arange(fabric.n_ranks), select_groups(groups, fabric), fabric.servers
     with under("hosts"):
         usable = np.isin(everyone, select_hosts(item.hosts, fabric, everyone, named))
     host = servers.host_of(everyone) if servers else everyone

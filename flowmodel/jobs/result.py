@@ -24,7 +24,7 @@ from flowmodel.results.summary.figures import summarise
 from flowmodel.results.summary.keys import Header, RunSummary
 from flowmodel.results.summary.text import EXACT, labelled_line, model_line
 from flowmodel.results.text import Row, TextTable, aligned, paragraphs
-from flowmodel.units import format_time
+from flowmodel.units import long_time
 from flowmodel.wording import count
 from flowmodel.workload.graph import Operation
 from flowmodel.workload.plan import Draft
@@ -108,18 +108,6 @@ def _as_run(idle: Problem, found: Replay) -> tuple[Problem, Run]:
     problem = replace(idle, workload=draft.finish(), memo=None)
     timeline = Timeline(start, finish, found.link_bytes, found.link_peak, tolerance=0.0)
     return problem, Run(idle.fabric, problem.workload, problem.routes, timeline)
-
-
-def long_time(seconds: float) -> str:
-    """A time that may be hours or days.
-
-    >>> [long_time(seconds) for seconds in (0, 90, 600, 9000, 400_000)]
-    ['0 s', '90 s', '10 min', '2.5 h', '4.63 d']
-    """
-    for least, unit, size in ((2 * 86400, "d", 86400), (7200, "h", 3600), (120, "min", 60)):
-        if seconds >= least:
-            return f"{seconds / size:,.4g} {unit}"
-    return format_time(seconds)
 
 
 def hours(gpu_hours: float) -> str:

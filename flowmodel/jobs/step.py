@@ -18,7 +18,7 @@ from flowmodel.workload.graph import Streams, Workload
 from flowmodel.workload.item import Item
 from flowmodel.workload.placement import domain_of
 from flowmodel.workload.submission import Submission
-from flowmodel.workload.turns import earliest_starts
+from flowmodel.workload.timing import times_of
 
 BUILT_APART = 50
 """In a queue of more jobs than this, a job's tasks are copied from those of a like job, and hash differently."""
@@ -53,7 +53,7 @@ class Step:
 
     def finishes(self, seconds: FloatArray) -> FloatArray:
         """When each task ends, if it takes so many seconds."""
-        return finishes(self.workload, seconds)
+        return times_of(self.workload, seconds)[1]
 
     def length(self, seconds: FloatArray) -> float:
         return float(self.finishes(seconds).max())
@@ -74,10 +74,6 @@ class Step:
         return free, float(
             simulate_routes(self.workload, unblocked, self.problem.objective, None).finish.max()
         )
-
-
-def finishes(workload: Workload, seconds: FloatArray) -> FloatArray:
-    return earliest_starts(*workload.children, workload.n_waits.copy(), seconds) + seconds
 
 
 def share_left(finish: FloatArray, seconds: FloatArray, now: float) -> FloatArray:

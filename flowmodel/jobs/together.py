@@ -10,10 +10,11 @@ from scipy.sparse import csr_array, vstack
 from flowmodel.arrays import FloatArray, IntArray, offsets
 from flowmodel.engines.auto.risk import SAME_RATE
 from flowmodel.engines.flow.simulate import simulate_routes
-from flowmodel.jobs.step import Step, finishes, share_left
+from flowmodel.jobs.step import Step, share_left
 from flowmodel.problem.overlap import with_overlap
 from flowmodel.routing.routes import Routes
 from flowmodel.workload.graph import Workload
+from flowmodel.workload.timing import times_of
 
 SECONDS_PER_TASK, SECONDS_PER_ENTRY, SECONDS_PER_RUN = 6e-7, 3e-7, 5e-3
 """What a run costs a typical core, for the count of work against the budget."""
@@ -78,7 +79,7 @@ def run_together(runners: Sequence[Runner], tolerance: float | None) -> tuple[li
     ]
     for each, first, part in zip(runners, firsts, parts, strict=True):
         _add_queues(each, first, part[:, :-1])
-    finish = np.split(finishes(workload, seconds), bounds)
+    finish = np.split(times_of(workload, seconds)[1], bounds)
     finish = [own.reshape(part.shape) for own, part in zip(finish, parts, strict=True)]
     ends = [own[:, -1] for own in finish]
     until = min(

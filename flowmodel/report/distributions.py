@@ -10,7 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 
 from flowmodel.arrays import FloatArray
-from flowmodel.report.style import FAINT, INK, SERIES, axes, legend, literal, money, say, time_unit
+from flowmodel.report.style import (
+    FAINT,
+    INK,
+    SERIES,
+    WIDE_RANGE,
+    axes,
+    legend,
+    literal,
+    money,
+    say,
+    time_unit,
+)
 from flowmodel.report.timeline import cause_colours, timeline_lanes
 from flowmodel.results.result import Result
 
@@ -20,8 +31,6 @@ if TYPE_CHECKING:
 
 POINTS = 300
 """Of a curve, beside those of its tail."""
-WIDE_RANGE = 30
-"""An axis whose values span more than this factor is logarithmic."""
 MOST_PARTS = 12
 
 

@@ -14,6 +14,8 @@ SERIES = ("#2f6db5", "#e08a1e", "#2f9470", "#b8433f", "#7b5cb0", "#3aa7bd", "#8c
 _LOADS = {0: "#d9e0e7", 0.12: "#8db4dd", 0.33: "#4fb0a5", 0.56: "#ecc94b", 0.78: "#e8833a", 1: "#a81f2d"}
 LOAD = LinearSegmentedColormap.from_list("load", list(_LOADS.items()))
 LONGEST_NAME = 44
+WIDE_RANGE = 30
+"""An axis whose values span more than this factor is logarithmic."""
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
 from flowmodel.errors import ScenarioError, check_choice
 from flowmodel.report.choices import cost_against_time, design_choices, height, sweep_choices
-from flowmodel.report.style import axes, literal, money
+from flowmodel.report.style import WIDE_RANGE, axes, literal, money
 from flowmodel.studies.sweeps.ranking import rank
 from flowmodel.studies.sweeps.table import numeric_twin, swept_keys
 
@@ -22,8 +22,6 @@ MOST_TICKS = 12
 MOST_LINES = 12
 MOST_CELLS_LABELLED = 150
 LONGEST_LABEL = 90
-WIDE_RANGE = 30
-"""An axis whose values span more than this factor is logarithmic."""
 _UNITS = {"_s": "s", "_w": "W", "_usd": "$", "_bytes": "B", "_m": "m"}
 
 

@@ -1,28 +1,19 @@
 """The map of a tuning."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 
+from flowmodel.report.style import axes
 from flowmodel.studies.tuning.text import cell_text
 from flowmodel.studies.tuning.tune import Tuning
 from flowmodel.units import format_size
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 def tuning_map(tuning: Tuning, ax: Axes | None = None) -> Axes:
     """The safe Kmin and Kmax in green, darker for a shorter queue, with the pick outlined. Returns the axes."""
-    from matplotlib import colormaps
-    from matplotlib.patches import Rectangle
-
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(7, 4.5), layout="constrained")[1]
+    ax = axes(ax, 7, 4.5)
     cells = tuning.summary["map"]
     lows, ratios = (sorted({cell[key] for cell in cells}) for key in ("kmin_bytes", "kmax_over_kmin"))
     length = np.log1p([cell["queue_bytes"] for cell in cells])

@@ -10,7 +10,7 @@ from flowmodel.arrays import BoolArray, FloatArray, IntArray
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN, service_latency
 from flowmodel.units import format_time
-from flowmodel.workload.graph import Findings, Streams, Workload
+from flowmodel.workload.graph import Findings, Workload
 
 JOB_KINDS = ("training", "inference", "checkpoint", "job")
 """A workload with one of these is taken to be jobs that share a fabric."""
@@ -33,7 +33,7 @@ def silenced(run: Run, tasks: BoolArray) -> Workload:
         workload,
         duration=np.where(tasks, run.finish - run.start, workload.duration),
         background=workload.background & ~tasks,
-        streams=Streams(*(column[~tasks[workload.streams.task]] for column in workload.streams)),
+        streams=workload.streams.take(~tasks[workload.streams.task]),
         all_pairs=tuple(pairs for pairs in workload.all_pairs if not tasks[pairs.task]),
     )
 

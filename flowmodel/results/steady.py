@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from flowmodel.arrays import FloatArray, IntArray
+from flowmodel.arrays import FloatArray, IntArray, share
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note, Notes, noted
 from flowmodel.results.result import SteadyState
@@ -35,6 +35,6 @@ def steady_tables(
         }
     )
     load = routes.link_load(rates)
-    used = np.divide(load, fabric.capacity, out=np.zeros(load.size), where=fabric.alive)
+    used = share(load, fabric.capacity)
     links = link_columns(fabric, np.flatnonzero(fabric.alive), load_gbps=load / GBPS, utilization=used)
     return SteadyState(flows, links, noted(Notes(assumed), fabric, workload, routes))

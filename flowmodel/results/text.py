@@ -1,14 +1,22 @@
 """Figures and small tables as text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from flowmodel.notes import Noted
+from flowmodel.units import format_size, format_time
 from flowmodel.wording import count
 
 Row = dict[str, Any]
 """A row of a table as JSON data, by the names of its columns."""
+_UNITS: dict[str, Callable[[float], str]] = {
+    "_s": format_time,
+    "_bytes": format_size,
+    "_gbs": "{:.4g} GB/s".format,
+    "_gbps": "{:.4g} Gb/s".format,
+}
+_SHARES = ("mfu", "efficiency", "fraction", "share", "goodput")
 
 
 class TextTable(NamedTuple):
@@ -68,3 +76,20 @@ def kilowatts(watts: float | None) -> str:
 def json_rows(table: Any) -> list[Row]:
     """A DataFrame's rows as JSON data, with null for what is missing."""
     return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def in_unit(key: str, value: float) -> str:
+    """A figure in the unit that its key ends in.
+
+    >>> in_unit("step_s", 0.25), in_unit("tokens_per_s", 2e4), in_unit("llama.mfu", 0.41)
+    ('250 ms', '20,000', '41.0%')
+    """
+    if unit := unit_ending(key):
+        return _UNITS[unit](value)
+    return (
+        f"{value:.1%}" if key.endswith(_SHARES) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    )
+
+
+def unit_ending(key: str) -> str:
+    return "" if key.endswith("_per_s") else next((unit for unit in _UNITS if f"_{key}".endswith(unit)), "")

@@ -1,6 +1,5 @@
 """Stages: functions of a scenario that declare what they read, and are worked out again only when that changes."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from flowmodel.results.output.files import digest_of
 from flowmodel.scenario.model import Scenario
 from flowmodel.spec import Spec
 
@@ -26,7 +26,7 @@ class _Entry(NamedTuple):
 Cache = dict[Input, _Entry]
 """The last value of each stage."""
 _CACHE: ContextVar[Cache | None] = ContextVar("stages", default=None)
-_KEPT: dict[Input, tuple[dict[Path, bytes | None], _Entry]] = {}
+_KEPT: dict[Input, tuple[dict[Path, str | None], _Entry]] = {}
 """What outlives a run: a stage's last value, after the digests of the files that it was made from."""
 
 
@@ -68,10 +68,9 @@ def clear_cache() -> None:
     _KEPT.clear()
 
 
-def _digest(path: Path) -> bytes | None:
+def _digest(path: Path) -> str | None:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return digest_of(path)
     except OSError:  # which the file's reader will report
         return None
 

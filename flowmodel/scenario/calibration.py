@@ -33,6 +33,6 @@ def parameters_of(software: Software) -> dict[str, Calibrated]:
     if software.path is None:
         return {}
     try:
-        return calibrated_parameters(software._stored())
+        return calibrated_parameters(software.stored())
     except ScenarioError as error:
         raise ScenarioError(f"in {software.path.name}, {error}", "path") from None

@@ -12,7 +12,7 @@ from flowmodel.scenario.idle import idle_keys
 from flowmodel.scenario.model import Scenario
 from flowmodel.transport.classes import class_ports
 from flowmodel.transport.software import Software
-from flowmodel.units import format_time
+from flowmodel.units import long_time
 from flowmodel.workload.graph import Workload
 from flowmodel.workload.steps import check_countable
 
@@ -135,8 +135,11 @@ def run_assumptions(scenario: Scenario, routing: str, run: Run) -> list[Note]:
                 "Routes change the moment a failure strikes. Use is against the capacity at the start.",
             )
         )
-    if late := [format_time(time) for time in scenario.failure_times if time >= run.makespan]:
-        notes.append(
-            Note("late-failure", f"The run was over before the failure at {', '.join(late)}.", "failures")
-        )
-    return notes
+    return [*notes, *late_failures(scenario, run.makespan)]
+
+
+def late_failures(scenario: Scenario, end: float) -> list[Note]:
+    late = [long_time(time) for time in scenario.failure_times if time >= end]
+    return [
+        Note("late-failure", f"The run was over before the failure at {', '.join(late)}.", "failures")
+    ] * bool(late)

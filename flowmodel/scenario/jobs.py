@@ -7,12 +7,11 @@ from flowmodel.errors import ScenarioError, under
 from flowmodel.items.compute import Compute
 from flowmodel.items.jobs import Jobs
 from flowmodel.jobs.replay import Cluster, replay
-from flowmodel.jobs.result import JobsResult, jobs_result, long_time
+from flowmodel.jobs.result import JobsResult, jobs_result
 from flowmodel.jobs.tolls import MOST_SAMPLES
-from flowmodel.notes import Note
 from flowmodel.problem.problem import Problem
 from flowmodel.results.summary.keys import Header
-from flowmodel.scenario.checks import check_engine, default_routing, model_assumptions
+from flowmodel.scenario.checks import check_engine, default_routing, late_failures, model_assumptions
 from flowmodel.scenario.engines import ENGINES
 from flowmodel.scenario.model import Scenario
 from flowmodel.units import Time
@@ -53,11 +52,7 @@ def queue_result(
         notes.append(default_routing(routing))
     if scenario.engine == "flow":
         notes += scenario.no_effect("switches", "ode", "packet", because="the flow engine has no queues")
-    end = max(job.finish for job in found.jobs)
-    if late := [long_time(time) for time in scenario.failure_times if time >= end]:
-        notes.append(
-            Note("late-failure", f"The run was over before the failure at {', '.join(late)}.", "failures")
-        )
+    notes += late_failures(scenario, max(job.finish for job in found.jobs))
     return jobs_result(scenario, item, idle, found, header, notes)
 
 

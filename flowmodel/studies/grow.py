@@ -262,10 +262,7 @@ def first_miss(missed: Callable[[int], bool], most: int) -> int:
         if missed(misses):
             break
         fits = misses
-    while misses - fits > 1:
-        middle = (fits + misses) // 2
-        fits, misses = (fits, middle) if missed(middle) else (middle, misses)
-    return misses
+    return bisect_left(range(misses), True, fits + 1, key=missed)
 
 
 def _ports_table(before: Fabric, ports: IntArray, grown: Grown) -> pd.DataFrame:

@@ -201,9 +201,9 @@ class Software(Spec):
 
     def includes_path(self) -> bool:
         """Whether this is a calibration of version 0.1.0. That assumed no delay, so its steps hold the path's."""
-        return bool(self._from_file()) and "assumed_delay_s" not in self._stored()
+        return bool(self._from_file()) and "assumed_delay_s" not in self.stored()
 
-    def _stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, Any]:
         assert self.path
         with self.path.open("rb") as file:
             return json.loads(decode(file.read(LARGEST_FILE)) or "")
@@ -212,7 +212,7 @@ class Software(Spec):
         if self.path is None:
             return {}
         try:
-            data = self._stored()
+            data = self.stored()
             version, libraries = data["format"], dict(data["software"])
             kind = next(iter(libraries)) if self.kind == "auto" else self.kind
             values = {**libraries.get(kind, {}), "kind": kind}

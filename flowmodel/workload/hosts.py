@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
 from flowmodel.arrays import IntArray
-from flowmodel.errors import ScenarioError, TooLargeError, suggestion
+from flowmodel.errors import ScenarioError, TooLargeError, suggestion, under
 from flowmodel.fabric.graph import Fabric
 from flowmodel.fabric.hostlist import bracketed, expand
 from flowmodel.fabric.nodes import MOST_NAMES_SEARCHED
@@ -64,6 +64,15 @@ def select_hosts(
             f"{distinct.size} hosts. List each once."
         )
     return hosts
+
+
+def select_groups(groups: Mapping[str, Hosts], fabric: Fabric) -> dict[str, IntArray]:
+    """The endpoints of each group. One may name those before it."""
+    everyone, named = np.arange(fabric.n_ranks), dict[str, IntArray]()
+    for name, chosen in groups.items():
+        with under("groups", name):
+            named[name] = select_hosts(chosen, fabric, everyone, named)
+    return named
 
 
 def _part(part: int | str, fabric: Fabric, among: IntArray, groups: Mapping[str, IntArray]) -> IntArray:

@@ -20,7 +20,7 @@ from flowmodel.transport.software import Software
 from flowmodel.transport.transport import Transport
 from flowmodel.units import Time
 from flowmodel.workload.graph import Operation, Workload
-from flowmodel.workload.hosts import Hosts, select_hosts
+from flowmodel.workload.hosts import Hosts, select_groups, select_hosts
 from flowmodel.workload.plan import Draft, Plan
 from flowmodel.workload.turns import Tenant, take_turns
 from flowmodel.workload.waits import circle_among, none_can_start
@@ -103,16 +103,12 @@ def build_workload(
     racks: Callable[[], Mapping[str, IntArray]] = dict,
 ) -> Workload:
     """The tasks of ``items`` on ``fabric``."""
-    everyone = np.arange(fabric.n_ranks)
-    named: dict[str, IntArray] = {}
-    for name, chosen in (groups or {}).items():
-        with under("groups", name):
-            named[name] = select_hosts(chosen, fabric, everyone, named)
+    named = select_groups(groups or {}, fabric)
     software = software or Software().resolved(fabric.servers is not None)
     draft = Draft(
         fabric, resolve_classes(classes or {}, transport), seed, named, software, calibrated or {}, racks
     )
-    emit_items(items, draft, everyone)
+    emit_items(items, draft, np.arange(fabric.n_ranks))
     return with_message_latency(draft.finish(), fabric, software)
 
 

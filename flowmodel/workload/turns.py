@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowmodel.arrays import FloatArray, IntArray, group
-from flowmodel.compiler import compiled
+from flowmodel.arrays import IntArray, group
 from flowmodel.notes import Note
 from flowmodel.workload.plan import Draft
+from flowmodel.workload.timing import put_off
 
 
 class Tenant(NamedTuple):
@@ -37,7 +37,8 @@ def take_turns(draft: Draft, tenants: Sequence[Tenant]) -> None:
     tasks, (before, after) = draft.tasks.columns(), draft.dependencies()
     starts, order = group(before, draft.tasks.n_rows)
     seconds = tasks["duration"] + tasks["size"] / draft.fabric.network.capacity.max() * ~tasks["background"]
-    ready = earliest_starts(starts, after[order], np.bincount(after, minlength=seconds.size), seconds)
+    ready = np.zeros(seconds.size)
+    put_off(ready, seconds, starts, after[order], np.bincount(after, minlength=seconds.size))
     holder = np.full(draft.fabric.n_endpoints, -1)
     for number in sorted(range(len(tenants)), key=lambda number: ready[tenants[number].roots].min()):
         tenant = tenants[number]
@@ -57,17 +58,3 @@ def take_turns(draft: Draft, tenants: Sequence[Tenant]) -> None:
             )
             draft.assumptions[note] = None
         holder[tenant.gpus] = number
-
-
-@compiled
-def earliest_starts(starts: IntArray, children: IntArray, waits: IntArray, seconds: FloatArray) -> FloatArray:
-    """When each task could begin. It uses up ``waits``."""
-    begin, todo = np.zeros(waits.size), list(np.flatnonzero(waits == 0))
-    while todo:
-        task = todo.pop()
-        for child in children[starts[task] : starts[task + 1]]:
-            begin[child] = max(begin[child], begin[task] + seconds[task])
-            waits[child] -= 1
-            if waits[child] == 0:
-                todo.append(child)
-    return begin

@@ -11,12 +11,12 @@ from flowmodel.engines.auto import cores
 from flowmodel.engines.auto.neighbours import DEPTH, LEFT_OUT, Neighbours, Reach
 from flowmodel.engines.auto.piece import cut
 from flowmodel.engines.auto.risk import Baseline, Overlaps
-from flowmodel.engines.common.schedule import times_of
 from flowmodel.engines.flow.simulate import simulate
 from flowmodel.engines.ode.stepping import Stepper
 from flowmodel.errors import DeadlockError
 from flowmodel.scenario.examples import FOLDER
 from flowmodel.scenario.pipeline import problem_of
+from flowmodel.workload.timing import times_of
 
 SMALL = fm.LeafSpine(leaves=4, spines=2, hosts_per_leaf=4)
 LARGE = fm.LeafSpine(leaves=160, spines=16, hosts_per_leaf=16)

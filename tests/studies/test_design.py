@@ -1,13 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import flowmodel as fm
+from flowmodel.arrays import group
 from flowmodel.scenario.examples import FOLDER
 from flowmodel.scenario.pipeline import intact_of
 from flowmodel.studies.design import bounds
 from flowmodel.studies.design.families import Need, shapes
 from flowmodel.studies.design.search import design
+from flowmodel.workload.timing import tails_of
 
 STEP = [
     {"name": "compute", "kind": "compute", "duration": "20ms"},
@@ -97,8 +101,9 @@ def test_tails_equal_the_longest_paths(seed):
     def tail(task):
         return max((duration[child] + tail(child) for child in np.flatnonzero(waits[task])), default=0)
 
-    starts = np.concatenate([[0], waits.sum(axis=1).cumsum()])
-    found = bounds._tails(starts, waits.nonzero()[1].copy(), waits.sum(axis=0), duration)
+    before, after = waits.nonzero()
+    graph = SimpleNamespace(n_tasks=12, before=before, after=after, children=group(before, 12))
+    found = tails_of(graph)(duration)
     assert found == pytest.approx([tail(task) for task in range(12)])
 
 

@@ -12,7 +12,6 @@ from flowmodel.engines.auto.neighbours import DEPTH, Neighbours
 from flowmodel.engines.auto.risk import Baseline
 from flowmodel.engines.auto.sample import Draw, Sample, draws, sample_of
 from flowmodel.engines.auto.settings import AutoSettings
-from flowmodel.engines.common.schedule import times_of
 from flowmodel.engines.flow import simulate as flow
 from flowmodel.engines.interface import LinkTotals, Progress, QueueCost, Timeline
 from flowmodel.engines.ode import simulate as ode
@@ -23,6 +22,7 @@ from flowmodel.notes import Note
 from flowmodel.problem.problem import Problem
 from flowmodel.routing.hops import LoopError
 from flowmodel.workload.steps import packets_needed
+from flowmodel.workload.timing import times_of
 
 OVERRUN = 3.0
 """Queues make a run longer than its estimate. It is given up at this many times the work that it was allowed."""

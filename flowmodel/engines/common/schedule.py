@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray, IntArray, record, table
-from flowmodel.compiler import compiled
 from flowmodel.engines.common.heap import HEAP, pop, push
 from flowmodel.engines.common.kernels import inlined
 from flowmodel.workload.graph import Workload
@@ -130,19 +129,3 @@ def end_part(s: Schedule, index: int, time: float) -> bool:
         if child.waits == 0:
             set_timer(s, child.start - child.lead, s.children[at])
     return True
-
-
-def times_of(workload: Workload, seconds: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each task's start and finish, if it takes so many seconds."""
-    schedule = new_schedule(workload, np.zeros(workload.n_tasks + 1, np.int64))
-    schedule.tasks["duration"] = seconds
-    _run_delays(schedule)
-    return schedule.tasks["start"].copy(), schedule.tasks["finish"].copy()
-
-
-@compiled(steps=lambda s: 4 * s.tasks.size + s.children.size)
-def _run_delays(s: Schedule) -> None:
-    while next_due(s) < np.inf:
-        index = take_next(s)
-        begin(s, index)
-        end_part(s, index, s.tasks[index].start)

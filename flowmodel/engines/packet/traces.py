@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowmodel.arrays import AnyArray, FloatArray, IntArray
+from flowmodel.arrays import AnyArray, FloatArray, IntArray, share
 from flowmodel.engines.interface import MOST_STREAMS, LinkTotals, Traces
 from flowmodel.engines.packet.settings import PacketSettings
 from flowmodel.engines.packet.state import Sim
@@ -16,7 +16,7 @@ CANDIDATES_PER_LINK = 32
 def with_traces(sim: Sim, problem: Problem, settings: PacketSettings) -> Sim:
     fabric, streams, data = problem.fabric, problem.streams, problem.streams.data
     load = np.bincount(data.link, data.share * streams.size.repeat(np.diff(data.starts)), fabric.n_links)
-    busy_s = np.divide(load, fabric.capacity, out=np.zeros(load.size), where=fabric.alive)
+    busy_s = share(load, fabric.capacity)
     links = _largest(busy_s, settings.trace_links * CANDIDATES_PER_LINK)
     moved = np.bincount(streams.task, streams.size, problem.workload.n_tasks)
     moved[np.diff(streams.rows_of_tasks) > MOST_STREAMS] = 0

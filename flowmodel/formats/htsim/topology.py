@@ -168,13 +168,11 @@ def _exactly(total: int, total_name: str, part: int, part_name: str) -> int:
 def _warnings(path: Path, tree: Tree, blocks: list[Block]) -> Iterator[Note]:
     for level, ratio in enumerate(tree.oversubscription()):
         if not np.isclose(stated := blocks[level].get("Oversubscribed", 1), ratio):
-            yield (
-                Note(
-                    "stated-oversubscription",
-                    f"Tier {level} of {path.name} has Oversubscribed {stated}, but its radixes and speeds give "
-                    f"{ratio:.4g}, which is used. htsim would refuse the file."
-                    " Make the two agree.",
-                )
+            yield Note(
+                "stated-oversubscription",
+                f"Tier {level} of {path.name} has Oversubscribed {stated}, but its radixes and speeds give "
+                f"{ratio:.4g}, which is used. htsim would refuse the file."
+                " Make the two agree.",
             )
     if any(key.startswith("Queue") for block in blocks for key in block):
         yield Note(

@@ -189,14 +189,12 @@ def _with_backplane(fabric: Fabric, cables: list[Link]) -> Fabric:
 
 
 def _assumptions(links: list[Link], delay: float) -> Iterator[Note]:
-    yield (
-        Note(
-            "dump-rates",
-            "Each adapter in the dump is an endpoint, and each cable carries the data rate of its width and "
-            f"speed. A dump has no delays or forwarding tables: every cable takes {format_time(delay)}, and "
-            "the scenario's routing stands in for the subnet manager's.",
-            about="routing",
-        )
+    yield Note(
+        "dump-rates",
+        "Each adapter in the dump is an endpoint, and each cable carries the data rate of its width and "
+        f"speed. A dump has no delays or forwarding tables: every cable takes {format_time(delay)}, and "
+        "the scenario's routing stands in for the subnet manager's.",
+        about="routing",
     )
     reasons = [reason for reason in map(_reason_to_leave_out, links) if reason]
     for reason in dict.fromkeys(reasons):

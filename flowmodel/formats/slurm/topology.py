@@ -184,11 +184,9 @@ def _roots(path: Path, switches: dict[str, Switch]) -> Iterator[Note]:
     children = {child for switch in switches.values() for child in switch.switches}
     roots = [name for name, switch in switches.items() if name not in children and not switch.is_block]
     if len(roots) > 1:
-        yield (
-            Note(
-                "several-roots",
-                f"{path.name} has {count(len(roots), 'switch')} with no parent ({listed(roots, 5)}). "
-                "Nodes can talk only where switches join them."
-                " Add a switch above them if they are joined.",
-            )
+        yield Note(
+            "several-roots",
+            f"{path.name} has {count(len(roots), 'switch')} with no parent ({listed(roots, 5)}). "
+            "Nodes can talk only where switches join them."
+            " Add a switch above them if they are joined.",
         )

@@ -1,7 +1,7 @@
 """Tables of what items report of themselves, whatever their kind."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -9,19 +9,13 @@ from typing import Any
 from flowmodel.report.page import Block, Grid, Text, table
 from flowmodel.results.result import Result
 from flowmodel.results.summary.figures import operation_times
-from flowmodel.units import format_size, format_time
+from flowmodel.results.text import in_unit, unit_ending
+from flowmodel.units import format_time
 
 MOST_COLUMNS = 6
 """Of figures. A kind that has more shows only its first items, each as a grid."""
 MOST_GRIDS = 3
 MOST_ITEMS = 20
-_UNITS: dict[str, Callable[[float], str]] = {
-    "_s": format_time,
-    "_bytes": format_size,
-    "_gbs": "{:.4g} GB/s".format,
-    "_gbps": "{:.4g} Gb/s".format,
-}
-_SHARES = ("mfu", "efficiency", "fraction", "share", "goodput")
 _SPELLING = {
     word.lower(): word for word in ("GPU", "GPUs", "MFU", "TP", "CP", "EP", "PP", "DP", "TTFT", "TPOT", "KV")
 }
@@ -45,23 +39,6 @@ def figure_tables(result: Result) -> Iterator[Block]:
             yield from _grid(name, figures)
         if len(items) > MOST_GRIDS:
             yield Text(f"--json has the figures of the other {len(items) - MOST_GRIDS:,} {kind} items.")
-
-
-def in_unit(key: str, value: float) -> str:
-    """A figure in the unit that its key ends in.
-
-    >>> in_unit("step_s", 0.25), in_unit("tokens_per_s", 2e4), in_unit("llama.mfu", 0.41)
-    ('250 ms', '20,000', '41.0%')
-    """
-    if unit := _unit(key):
-        return _UNITS[unit](value)
-    return (
-        f"{value:.1%}" if key.endswith(_SHARES) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    )
-
-
-def _unit(key: str) -> str:
-    return "" if key.endswith("_per_s") else next((unit for unit in _UNITS if f"_{key}".endswith(unit)), "")
 
 
 def _grid(name: str, figures: Mapping[str, Any]) -> Iterator[Block]:
@@ -91,11 +68,11 @@ def _across(title: str, items: Mapping[str, Mapping[str, Any]]) -> Block:
 def _cells(figures: Mapping[str, Any], prefix: str = "", unit: str = "") -> Iterator[tuple[str, str]]:
     """Each figure's label and text. A key's ending is its unit, and that of any figures under it."""
     for key, value in figures.items():
-        words = (key.removesuffix(_unit(key)) or key).split("_")
+        words = (key.removesuffix(unit_ending(key)) or key).split("_")
         label = prefix + " ".join(_SPELLING.get(word, word) for word in words)
         if isinstance(value, Mapping):
-            yield from _cells(value, f"{label}: ", _unit(key) or unit)
+            yield from _cells(value, f"{label}: ", unit_ending(key) or unit)
         elif isinstance(value, bool | str):
             yield label, str(value)
         elif isinstance(value, Real):
-            yield label, in_unit(key if _unit(key) else key + unit, float(value))
+            yield label, in_unit(key if unit_ending(key) else key + unit, float(value))

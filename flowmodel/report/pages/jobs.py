@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from flowmodel.jobs.result import JobsResult, hours, jobs_table, long_time
+from flowmodel.jobs.result import JobsResult, hours, jobs_table
 from flowmodel.notes import noted, notes_in
 from flowmodel.report.jobs import jobs, usage
 from flowmodel.report.page import MOST_ROWS, Block, Card, Page, Section, Text, plot, shown
 from flowmodel.report.pages.parts import cost_cards, costs_of_run, parts_section
 from flowmodel.report.picture.draw import fabric
+from flowmodel.units import long_time
 from flowmodel.wording import count
 
 

@@ -24,6 +24,7 @@ from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN, latency_text
 from flowmodel.results.summary.text import STEP_TIME, headlines
 from flowmodel.units import format_rate, format_size, format_time
+from flowmodel.wording import count
 
 BUSIEST_LINKS = 8
 MOST_REASONS = 4
@@ -35,9 +36,14 @@ def run_page(result: Result) -> Page:
     summary, run, costs = result.summary, result._run, costs_of_run(result)
     figure = _leading_figure(result)
     time = range_of(result, figure)
+    switches = count(run.fabric.network.n_switches, "switch")
     cards = [
         range_card(time, "Range of the first token (p99)" if figure.endswith(FIRST_TOKEN) else "Range"),
-        Card("GPUs" if run.fabric.servers else "Endpoints", f"{run.fabric.n_ranks:,}", _switches(run)),
+        Card(
+            "GPUs" if run.fabric.servers else "Endpoints",
+            f"{run.fabric.n_ranks:,}",
+            f"on {switches}",
+        ),
         Card("Data moved", format_size(summary["bytes"]), f"in {summary['flows']:,} transfers"),
         Card("Engine", summary["engine"], f"{summary['routing']} routing, {summary['transport']} transport"),
         *_queue_cards(result),
@@ -92,11 +98,6 @@ def _queue_cards(result: Result) -> list[Card]:
         return []
     title = "Queues add" if queues["added_s"] >= 0 else "Queues take off"
     return [Card(title, format_time(abs(queues["added_s"])), queues["method"])]
-
-
-def _switches(run: Run) -> str:
-    count = run.fabric.network.n_switches
-    return f"on {count:,} switch{'es' * (count != 1)}"
 
 
 def _fabric(result: Result) -> list[Block]:

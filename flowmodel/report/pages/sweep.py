@@ -10,12 +10,11 @@ from flowmodel.errors import ScenarioError
 from flowmodel.report import sweeps
 from flowmodel.report.choices import CAPTION, GOOD_ENOUGH, Choices, cost_against_time, height, sweep_choices
 from flowmodel.report.page import Block, Card, Figured, Page, Section, figured, plot, sortable
-from flowmodel.report.pages.figures import in_unit
 from flowmodel.report.pages.parts import costs_of_run, floor_section, parts_section
 from flowmodel.report.pages.ranges import span
 from flowmodel.report.pages.run import run_sections
 from flowmodel.results.ranges.time_range import TimeRange, compare, mean_range
-from flowmodel.results.text import Row, dollars, json_rows, kilowatts
+from flowmodel.results.text import Row, dollars, in_unit, json_rows, kilowatts
 from flowmodel.scenario.design import Design
 from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import run

@@ -20,6 +20,7 @@ from flowmodel.report.picture.layered import LETTERS_IN_ROW, layered
 from flowmodel.report.picture.sketch import Sketch
 from flowmodel.report.style import INK, LOAD, MUTED, axes, literal
 from flowmodel.results.result import Result
+from flowmodel.wording import count
 
 BOX_HEIGHT = 0.045
 """Of the picture's."""
@@ -112,7 +113,7 @@ def _draw_cables(ax: Axes, sketch: Sketch, load: FloatArray, failed: AnyArray, s
     if spots.size > MOST_CROSSES:
         return f"{failed.sum():,} cables have failed."
     ax.scatter(spots.real, spots.imag, marker="x", color=INK, s=30, linewidths=1.4, zorder=5, gid="failed")
-    return f"× marks {failed.sum():,} failed cable{'s' * int(failed.sum() > 1)}."
+    return f"× marks {count(failed.sum(), 'failed cable')}."
 
 
 def _draw_marks(

@@ -54,7 +54,7 @@ def write_files(
             from filelock import FileLock
 
             stack.enter_context(FileLock(lead.with_name(f".{lead.name}.lock")))
-        digests = {target: _digest(path) for target, path in drafts.items()}
+        digests = {target: digest_of(path) for target, path in drafts.items()}
         earlier = _check(digests, inputs, lead)
         # The record goes first and knows both versions, so that a kill at any moment disowns no file.
         record = {
@@ -128,7 +128,7 @@ def _check(targets: Mapping[Path, str], inputs: Collection[Path], lead: Path) ->
     for path in {**earlier, **targets}:
         if earlier.get(path) or not path.exists():
             continue
-        if path.stat().st_size and _digest(path) != targets.get(path):
+        if path.stat().st_size and digest_of(path) != targets.get(path):
             why = (
                 "has been changed since flowmodel wrote it"
                 if path in earlier
@@ -143,7 +143,7 @@ def _check(targets: Mapping[Path, str], inputs: Collection[Path], lead: Path) ->
 def _earlier(lead: Path) -> dict[Path, str]:
     """The files that are left of the last output with this lead: each one's digest, or nothing if it has changed."""
     if not _record(lead).exists():
-        return {path: _digest(path) if intact else "" for path, intact in released_files(lead).items()}
+        return {path: digest_of(path) if intact else "" for path, intact in released_files(lead).items()}
     try:
         record = {
             lead.parent / name: list(known) for name, known in json.loads(_record(lead).read_bytes()).items()
@@ -153,13 +153,13 @@ def _earlier(lead: Path) -> dict[Path, str]:
     inside = (
         path for path in record if path.is_file() and path.resolve().is_relative_to(lead.parent.resolve())
     )
-    return {path: digest if (digest := _digest(path)) in record[path] else "" for path in inside}
+    return {path: digest if (digest := digest_of(path)) in record[path] else "" for path in inside}
 
 
 def _record(lead: Path) -> Path:
     return lead.with_name(f".{lead.name}.flowmodel")
 
 
-def _digest(path: Path) -> str:
+def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from flowmodel.arrays import AnyArray, FloatArray
-from flowmodel.engines.common.schedule import times_of
 from flowmodel.parameters import Cause, Parameter
 from flowmodel.results.ranges.luck import hash_luck
 from flowmodel.results.ranges.time_range import QUEUE_NOISE, ROUNDING, Effect, TimeRange
 from flowmodel.results.run import NOISE, Run, operation_spans
 from flowmodel.routing.policy import Policy
 from flowmodel.workload.graph import Dependence
+from flowmodel.workload.timing import times_of
 
 
 class Source(NamedTuple):
@@ -44,13 +44,7 @@ class Ranges:
         """When each operation begins and ends: as it is, and then at both ends of each source."""
 
     def _timed(self, seconds: FloatArray) -> FloatArray:
-        workload = self.run.workload
-        start, finish = (
-            times_of(workload, seconds)
-            if workload.before.size
-            else (workload.start, workload.start + seconds)
-        )
-        return np.array(operation_spans(workload, start, finish))
+        return np.array(operation_spans(self.run.workload, *times_of(self.run.workload, seconds)))
 
     def makespan(self) -> TimeRange:
         if not self.sources:

@@ -63,9 +63,8 @@ def summarise(
 
 
 def _percentiles(times: np.ndarray) -> dict[str, float]:
-    ranks = np.array([0.5, 0.9, 0.99, 1]) * (
-        times.size - 1
-    )  # sorting is quicker than np.percentile's selection
+    """By a sort, which is quicker than ``np.percentile``'s selection."""
+    ranks = np.array([0.5, 0.9, 0.99, 1]) * (times.size - 1)
     p50, p90, p99, longest = np.interp(ranks, np.arange(times.size), np.sort(times)).tolist()
     return {"mean": float(times.mean()), "p50": p50, "p90": p90, "p99": p99, "max": longest}
 

@@ -216,7 +216,7 @@ def with_steps(
             scenario = scenario.model_copy(update={"software": Software.model_validate(keys)})
         base = dict(logs)
     elif software.path:
-        base = software._stored()
+        base = software.stored()
     else:
         base = {
             "format": FORMAT,

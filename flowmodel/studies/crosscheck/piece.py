@@ -81,7 +81,7 @@ def cut_piece(run: Run, policy: Policy, packets: float) -> Piece:
         short, span = (middle, span) if affordable else (short, middle)
     span = short or span
     kept = np.sort(order[sent_by(span)[order] > 0])
-    chosen = Streams(*(column[kept] for column in streams))
+    chosen = streams.take(kept)
     figures = {"links": [*dict.fromkeys(map(fabric.link_name, links))], "from_s": begin, "to_s": begin + span}
     flows = _as_flows(workload, chosen, sent_by(span)[kept], np.maximum(start[kept] - begin, 0))
     return Piece(flows, chosen.task, figures, float(overlap(span)[kept].sum()))
@@ -120,7 +120,7 @@ def _with_own_streams(workload: Workload, selected: np.ndarray) -> Workload:
     counts = np.diff(starts)[workload.paths_from[tasks]]
     require_memory(int(counts.sum()) * BYTES_PER_TASK, f"a piece cut from {counts.sum():,} streams")
     taken = order[spans(starts[workload.paths_from[tasks]], counts)]
-    copies = Streams(*(column[taken] for column in streams))._replace(task=tasks.repeat(counts))
+    copies = streams.take(taken)._replace(task=tasks.repeat(counts))
     both = joined(streams, copies)
     return replace(workload, streams=both, paths_from=np.full(workload.n_tasks, -1))
 
@@ -140,7 +140,7 @@ def _whole_streams(workload: Workload, selected: np.ndarray) -> Streams:
     streams = workload.streams
     taken = np.flatnonzero(selected[streams.task] & (streams.src != streams.dst))
     taken = taken[np.argsort(~np.isin(streams.task[taken], workload.pinned.task), kind="stable")]
-    return Streams(*(column[taken] for column in streams))
+    return streams.take(taken)
 
 
 def _by_nearness(routed: Routed, rows: IntArray, links: IntArray) -> tuple[IntArray, FloatArray]:

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
-from flowmodel.arrays import FloatArray, IntArray
-from flowmodel.compiler import compiled
+from flowmodel.arrays import FloatArray, IntArray, components
 from flowmodel.fabric.graph import Fabric
 from flowmodel.results.run import Run
+from flowmodel.workload.timing import tails_of
 
 STEPS = 48
 """The heads, and the tails, that are tried."""
@@ -50,12 +49,10 @@ def cuts_of(fabric: Fabric) -> list[Cuts]:
         inner = np.flatnonzero(network.tier[::2] <= tier) * 2
         a = np.concatenate([network.tail[inner], nics.ravel()])
         b = np.concatenate([network.head[inner], nics[:, 0].repeat(nics.shape[1])])
-        count, part = connected_components(
-            csr_array((np.ones(a.size), (a, b)), (network.n_nodes,) * 2), directed=False
-        )
+        part = components(network.n_nodes, a, b)
         leaving = network.capacity * (part[network.tail] != part[network.head])
         if leaving.any():
-            of_server, capacity = part[nics[:, 0]], np.bincount(part[network.tail], leaving, count)
+            of_server, capacity = part[nics[:, 0]], np.bincount(part[network.tail], leaving, part.max() + 1)
             ways = np.bincount(network.tail[(leaving > 0) & np.isin(part[network.tail], of_server)])
             found.append(
                 Cuts(of_server, capacity, int(ways.sum()), int(ways[ways > 0].min(initial=ways.sum())))
@@ -81,7 +78,7 @@ class Relaxation:
         ]
         for group, members, each in self._groups:
             weight[group] += each * members.size**2
-        self._graph, self._duration = (*workload.children, workload.n_waits), run.finish - run.start
+        self._tails, self._duration = tails_of(workload), run.finish - run.start
         tail = self._tails(self._duration)
         (heads, early), (tails, late) = _steps(run.start, weight), _steps(tail, weight)
         self._around, self._cell = heads[:, None] + tails, early * tails.size + late
@@ -105,10 +102,6 @@ class Relaxation:
         active = csr_array((np.ones(task.size), (connection, self._period[task])), (first.size, PERIODS))
         self._active = of_pair @ (active > 0)
         self._chain = float((tail + self._duration).max())
-
-    def _tails(self, duration: FloatArray) -> FloatArray:
-        starts, children, waits = self._graph
-        return _tails(starts, children, waits.copy(), duration)
 
     def guess(self, cuts: list[Cuts], splits: int | None) -> float:
         """Roughly what the cuts add to the time, if the NICs that send across one at about the same time share it.
@@ -197,25 +190,3 @@ def _steps(times: FloatArray, weight: FloatArray) -> tuple[FloatArray, IntArray]
         )
         chosen = np.unique([0, *quantiles * (1 - 1e-9)])
     return chosen, np.searchsorted(chosen, times, side="right") - 1
-
-
-@compiled
-def _tails(starts: IntArray, children: IntArray, waits: IntArray, duration: FloatArray) -> FloatArray:
-    """The longest chain of tasks that must follow each one."""
-    order, size = np.empty(waits.size, np.int64), 0
-    for task in range(waits.size):
-        if waits[task] == 0:
-            order[size] = task
-            size += 1
-    for place in range(waits.size):
-        for edge in range(starts[order[place]], starts[order[place] + 1]):
-            waits[children[edge]] -= 1
-            if waits[children[edge]] == 0:
-                order[size] = children[edge]
-                size += 1
-    tail = np.zeros(waits.size)
-    for place in range(waits.size - 1, -1, -1):
-        task = order[place]
-        for edge in range(starts[task], starts[task + 1]):
-            tail[task] = max(tail[task], duration[children[edge]] + tail[children[edge]])
-    return tail

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowmodel.errors import ScenarioError, check_choice, under
 from flowmodel.results.ranges.time_range import MAKESPAN
+from flowmodel.results.service import FIRST_TOKEN
 from flowmodel.scenario.design import Design
 from flowmodel.scenario.model import Scenario
 from flowmodel.scenario.pipeline import result_of
@@ -13,11 +14,11 @@ from flowmodel.studies.cost import has_kind
 from flowmodel.studies.design.families import Need
 from flowmodel.studies.design.placements import is_scattered, placed, scattering
 from flowmodel.studies.sweeps.point import run_figures
+from flowmodel.studies.sweeps.ranking import TURNAROUND
 from flowmodel.workload.item import item_names
 
 AS_GIVEN, SCATTERED, FAILED_CABLES = "as given", "scattered", "failed cables"
 WITHIN = 0.03
-FIRST_TOKEN, TURNAROUND = ".ttft_p99_s", ".mean_turnaround_s"
 BOUGHT = ("fabric", "server", "growth", "cost", "transport", "routing", "switches", "sweep")
 """The keys that a case may not set, because a design is the same in all of its cases."""
 GOAL_KEYS = ("within", "limits", "metric")
@@ -140,14 +141,12 @@ def _with_goal(design: Design, goal: Mapping[str, Any]) -> Design:
 def _metrics(scenario: Scenario, design: Design, perfect: Callable[[Scenario], Scenario]) -> list[str]:
     """The makespan of a service, or of a queue of jobs, follows from its arrivals and says nothing of the fabric."""
     asked = [*design.limits] or [*filter(None, [design.metric])]
-    if asked == [MAKESPAN] or not (
-        asked or any(has_kind(scenario.workload, kind) for kind in ("inference", "jobs"))
-    ):
+    if asked == [MAKESPAN] or not (asked or has_kind(scenario.workload, "inference", "jobs")):
         return [MAKESPAN]
     if not asked and has_kind(scenario.workload, "jobs"):  # it is the only item, and slow to run
-        return [item_names(scenario.workload)[0] + TURNAROUND]
+        return [f"{item_names(scenario.workload)[0]}.{TURNAROUND}"]
     figures = run_figures(result_of(perfect(scenario)).summary)
     times = [name for name in figures if name.endswith("_s") and not name.endswith("_per_s")]
     for metric in asked:
         check_choice(metric, times, "design", "limits" if design.limits else "metric")
-    return asked or [next((name for name in times if name.endswith(FIRST_TOKEN)), MAKESPAN)]
+    return asked or [next((name for name in times if name.endswith(f".{FIRST_TOKEN}")), MAKESPAN)]

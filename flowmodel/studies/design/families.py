@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from flowmodel.arrays import divisors
 from flowmodel.fabric.topologies.scheduled import ScheduledFabric
 from flowmodel.units import GBPS
 
@@ -66,7 +67,7 @@ def line_cards(need: Need, radix: int, cell_radix: int) -> Iterator[dict[str, An
 
 def _divisors(number: int, most: int) -> list[int]:
     """Largest first."""
-    return [n for n in range(min(most, number), 0, -1) if number % n == 0]
+    return [n for n in reversed(divisors(number)) if n <= most]
 
 
 def _hosts(need: Need, most: int) -> list[int]:

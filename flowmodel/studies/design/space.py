@@ -226,7 +226,7 @@ def _work(preview: Preview, candidate: Candidate, hashed_rates: bool, loses_cabl
 def _name(about: Mapping[str, Any], with_transport: bool, with_placement: bool) -> str:
     """Such as ``rail, 3 tiers, radix 64, 7:1 at the spines, ecmp``."""
     parts = [*[about["transport"]] * with_transport, about["family"]]
-    parts += [f"{about['tiers']} tier{'s' * (about['tiers'] > 1)}"] if about.get("tiers") else []
+    parts += [count(about["tiers"], "tier")] if about.get("tiers") else []
     parts += [f"radix {about['radix']}"] if "radix" in about else []
     parts += [f"{about['planes']} planes"] if about.get("planes", 1) > 1 else []
     parts += [f"pods of {about['pod']:,}"] if about.get("pod") else []

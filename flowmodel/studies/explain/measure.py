@@ -6,10 +6,11 @@ import numpy as np
 
 from flowmodel.arrays import FloatArray
 from flowmodel.results.jobs import NEGLIGIBLE
+from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.run import Run
 from flowmodel.results.service import FIRST_TOKEN, LATER_TOKENS, service_latency
 
-MAKESPAN, PER_REQUEST = "makespan_s", "time_per_request_s"
+PER_REQUEST = "time_per_request_s"
 WORDS = {
     FIRST_TOKEN: "the first token (p99)",
     LATER_TOKENS: "each later token (p99)",

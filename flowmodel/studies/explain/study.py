@@ -14,6 +14,7 @@ from flowmodel.results.answer import Summary
 from flowmodel.results.jobs import MOST_JOBS, job_of_tasks, silenced
 from flowmodel.results.limit import COMPUTE, LATENCY, QUEUES, WAITING
 from flowmodel.results.queues import queue_findings, queued_ports
+from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.run import Run
 from flowmodel.routing.policies.spray import Spray
 from flowmodel.routing.policies.weighted import Weighted
@@ -24,7 +25,7 @@ from flowmodel.studies.explain.changes import sped_up, used_parts, without_laten
 from flowmodel.studies.explain.controls import other_controls
 from flowmodel.studies.explain.demands import ADVICE, DemandExplanation, explain_demands
 from flowmodel.studies.explain.jobs import job_slowdowns
-from flowmodel.studies.explain.measure import MAKESPAN, Measure, gains, measures
+from flowmodel.studies.explain.measure import Measure, gains, measures
 from flowmodel.studies.explain.prices import priced
 from flowmodel.studies.explain.text import Explanation, Losses, Slowdown, Step, explanation_text
 from flowmodel.studies.explain.upgrades import by_tier, confirmed, upgrades

@@ -4,8 +4,9 @@ from typing import Final, NotRequired, TypedDict
 
 from flowmodel.notes import Noted
 from flowmodel.results.queues import QueueFigures, ports_table
+from flowmodel.results.ranges.time_range import MAKESPAN
 from flowmodel.results.text import Row, aligned, dollars, paragraphs
-from flowmodel.studies.explain.measure import MAKESPAN, WORDS
+from flowmodel.studies.explain.measure import WORDS
 from flowmodel.studies.variants import Part, part_name
 from flowmodel.units import format_time
 from flowmodel.wording import count, listed

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from flowmodel.arrays import share
 from flowmodel.problem.problem import Problem
 from flowmodel.scenario.model import Scenario
 from flowmodel.studies.failures.single import (
@@ -33,7 +34,7 @@ class Verdict(TypedDict):
 def drain_or_keep(scenario: Scenario, problem: Problem, metric: Metric, kept: float) -> list[Verdict]:
     """Take each cable that the scenario slows out of service, the slowest first, and then all of them."""
     fabric, intact = problem.fabric, problem.intact
-    left = np.divide(fabric.capacity, intact.capacity, out=np.zeros(fabric.n_links), where=intact.alive)[::2]
+    left = share(fabric.capacity, intact.capacity)[::2]
     lossy = np.zeros(left.size, bool) if fabric.loss is None else fabric.loss[::2] > 0
     slow = np.flatnonzero((left > 0) & ((left < 1) | lossy))
     slow = slow[np.argsort(left[slow], kind="stable")]

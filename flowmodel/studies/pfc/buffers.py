@@ -14,6 +14,7 @@ from flowmodel.results.text import Row
 from flowmodel.routing.turns import MOST_PRIORITIES
 from flowmodel.transport.ports import Ports
 from flowmodel.units import GBPS, format_rate, format_size
+from flowmodel.wording import count
 
 LEAST_POOL_PACKETS = 2
 """A buffer fits if this many packets of the pool are left."""
@@ -60,7 +61,7 @@ class Budget:
         cable, most = self.longest_cable()[node], self.most_priorities()[node]
         ways = [f"a buffer of at least {self.buffer[node] + short.max():.0f}B"]
         ways += [f"cables of at most {cable:,.0f} m"] * bool(cable >= 1)
-        ways += [f"at most {most} lossless {'priority' if most == 1 else 'priorities'}"] * bool(most)
+        ways += [f"at most {count(most, 'lossless priority')}"] * bool(most)
         raise ScenarioError(
             f"{format_size(self.buffer[node])} is {format_size(short.max())} too small for "
             f"{self.fabric.nodes.name(node)}: its {np.count_nonzero(self.switch == node)} ports need "
@@ -89,13 +90,13 @@ class Budget:
     def headroom_rows(self) -> list[Row]:
         """A row for each kind of port."""
         fabric = self.fabric
-        at, count = kinds(fabric.nodes.tier[self.switch], fabric.tier[self.links], self.speed, self.delay)
+        at, alike = kinds(fabric.nodes.tier[self.switch], fabric.tier[self.links], self.speed, self.delay)
         speed, delay = self.speed[at], self.delay[at]
         return records(
             tier=self._tier(self.switch[at]),
             cables=[fabric.tiers[tier] for tier in fabric.tier[self.links[at]]],
             example=[fabric.link_name(link) for link in self.links[at]],
-            ports=count,
+            ports=alike,
             gbps=speed / GBPS,
             cable_m=delay * SIGNAL_SPEED,
             round_trip_bytes=2 * speed * delay,
@@ -118,12 +119,12 @@ class Budget:
     def buffer_rows(self) -> list[Row]:
         """A row for each kind of switch."""
         switches = self.switches
-        at, count = kinds(self.fabric.nodes.tier[switches], self.buffer[switches], self.pool[switches])
+        at, alike = kinds(self.fabric.nodes.tier[switches], self.buffer[switches], self.pool[switches])
         nodes = switches[at]
         return records(
             tier=self._tier(nodes),
             example=[self.fabric.nodes.name(node) for node in nodes],
-            switches=count,
+            switches=alike,
             buffer_bytes=self.buffer[nodes],
             set_aside_bytes=self.priorities * self.per_priority[nodes],
             left_bytes=self.pool[nodes],
@@ -200,8 +201,8 @@ def kinds(*columns: AnyArray) -> tuple[IntArray, IntArray]:
     for column in columns:
         values, which = np.unique(column, return_inverse=True)
         key = np.unique(key * values.size + which, return_inverse=True)[1]
-    _, first, count = np.unique(key, return_index=True, return_counts=True)
-    return first, count
+    _, first, alike = np.unique(key, return_index=True, return_counts=True)
+    return first, alike
 
 
 def records(**columns: Any) -> list[Row]:

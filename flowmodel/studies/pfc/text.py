@@ -103,9 +103,8 @@ def _buffers(summary: PfcSummary) -> list[str]:
         for row in sorted(summary["buffers"], key=lambda row: row["left_bytes"])
     ]
     header = ["Switch", "count", "buffer", "set aside", "left", "longest cable", "most priorities"]
-    number = summary["priorities"]
     return [
-        f"Buffers with {number} lossless {'priority' if number == 1 else 'priorities'}",
+        f"Buffers with {count(summary['priorities'], 'lossless priority')}",
         *_table(header, rows),
     ]
 

@@ -7,10 +7,9 @@ import pandas as pd
 
 from flowmodel.errors import check_choice
 from flowmodel.notes import Noted
-from flowmodel.results.text import Row, aligned, dollars, json_rows, kilowatts, paragraphs
+from flowmodel.results.text import Row, aligned, dollars, in_unit, json_rows, kilowatts, paragraphs
 from flowmodel.studies.sweeps.ranking import NAMES, Ranking, range_cell, rank, time_cells, verdict
 from flowmodel.studies.sweeps.table import over_seeds, sweep_notes, swept_keys
-from flowmodel.units import format_size, format_time
 from flowmodel.wording import count
 
 MOST_ROWS = 20
@@ -76,7 +75,10 @@ def sweep_text(table: pd.DataFrame, shown: Sequence[str] = ()) -> str:
     cells = (
         [
             *_cells(ranking, row, keys, seeded, ranged),
-            *(_figure(name, mean[at]) for name, mean in zip(shown, means, strict=True)),
+            *(
+                "" if pd.isna(mean[at]) else in_unit(name, mean[at])
+                for name, mean in zip(shown, means, strict=True)
+            ),
         ]
         for at, row in zip(rows.index, json_rows(rows), strict=True)
     )
@@ -85,17 +87,6 @@ def sweep_text(table: pd.DataFrame, shown: Sequence[str] = ()) -> str:
         lines + aligned(header, cells, len(keys)),
         [f"{count(len(table), 'point')}: {counts}."],
     )
-
-
-def _figure(name: str, value: float) -> str:
-    """A figure in the unit that its name ends in."""
-    if pd.isna(value):
-        return ""
-    if name.endswith("_s") and not name.endswith("_per_s"):
-        return format_time(value)
-    if name.endswith("_bytes"):
-        return format_size(value)
-    return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
 
 
 def _cells(ranking: Ranking, row: Row, keys: list[str], seeded: bool, ranged: bool) -> list[Any]:

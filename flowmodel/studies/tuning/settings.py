@@ -12,9 +12,8 @@ from flowmodel.fabric.graph import Fabric
 from flowmodel.mechanisms.congestion import Dcqcn, PublishedDcqcn
 from flowmodel.transport.ports import KMAX_OVER_KMIN, KMIN_PER_GBPS
 from flowmodel.transport.switches import PortSettings
-from flowmodel.units import GBPS
+from flowmodel.units import GBPS, MBPS
 
-MBPS = GBPS / 1000
 LEAST_KMIN, LEAST_KMAX = 5000, 200_000
 """Bytes. These and the next are the least of the reference cases."""
 LEAST_STEPS = (5, 50)

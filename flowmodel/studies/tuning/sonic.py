@@ -13,13 +13,13 @@ import numpy as np
 
 from flowmodel.errors import ScenarioError
 from flowmodel.fabric.graph import Fabric
+from flowmodel.formats.common.text import read_text
 from flowmodel.mechanisms.link.pfc.headroom import GRAIN, SIGNAL_SPEED, cable_delay
 from flowmodel.results.text import Row
 from flowmodel.transport.ports import Ports
 from flowmodel.transport.profiles import PROFILES, ProfileName, models
-from flowmodel.units import GBPS, format_rate
+from flowmodel.units import GBPS, MBPS, format_rate
 
-MBPS = GBPS / 1000
 LOSSLESS = (3, 4)
 """The priorities, queues and priority groups that ``qos_config.j2`` makes lossless."""
 XON, WIDE_PORT = 19_456, 8
@@ -41,13 +41,14 @@ class Port(NamedTuple):
 
 def read_ports(path: Path) -> list[Port]:
     """The ``PORT`` table of a switch's own ``config_db.json``."""
+    text = read_text(path)
     try:
-        table = json.loads(path.read_text(encoding="utf-8-sig"))["PORT"]
+        table = json.loads(text)["PORT"]
         return [
             Port(name, float(port["speed"]) * MBPS, port.get("lanes", "").count(",") + 1, -1)
             for name, port in table.items()
         ]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         message = f"{path.name} has no PORT table with a speed for each port. Give a switch's config_db.json."
         raise ScenarioError(message, "config_db") from None
 

@@ -14,7 +14,7 @@ from flowmodel.errors import ScenarioError, UnreachableError
 from flowmodel.fabric.graph import Fabric
 from flowmodel.notes import Note
 from flowmodel.seeds import generator
-from flowmodel.units import format_time
+from flowmodel.units import long_time
 from flowmodel.workload.graph import Findings, Outcome, Without
 from flowmodel.workload.plan import Plan
 from flowmodel.workload.training.figures import Report
@@ -77,7 +77,7 @@ class Goodput:
         one_try = given.checkpoint_interval + given.checkpoint_time + given.restart
         if self.rate * one_try > MOST_FAILURES_PER_TRY:
             raise ScenarioError(
-                f"the job would stop every {_long(1 / self.rate)}, and never reach a checkpoint. A mean time "
+                f"the job would stop every {long_time(1 / self.rate)}, and never reach a checkpoint. A mean time "
                 "between failures is that of one cable or GPU, such as 50y. Raise it, or checkpoint more often.",
                 "reliability",
             )
@@ -121,7 +121,7 @@ class Goodput:
             "tokens": tokens_per_s * given.duration,
         }
         line = (
-            f"{name}: goodput {figures['goodput']:.1%} over {_long(given.duration)}, or {figures['tokens']:.3g} "
+            f"{name}: goodput {figures['goodput']:.1%} over {long_time(given.duration)}, or {figures['tokens']:.3g} "
             f"tokens. {share:.1%} of the time is useful, after checkpoints and {figures['interruptions']:,.1f} stops; "
             f"with {figures['cables_down']:.3g} cables down on average, steps run at {speed:.1%} of their speed."
         )
@@ -130,7 +130,7 @@ class Goodput:
             figures["best_goodput"] = speed * useful_share(
                 rate, best, given.checkpoint_time, given.restart, wait
             )
-            line += f" A checkpoint every {_long(best)} would give {figures['best_goodput']:.1%}."
+            line += f" A checkpoint every {long_time(best)} would give {figures['best_goodput']:.1%}."
         warning = Note(
             "cut-apart",
             f"In {cut_apart} of {SAMPLES} samples the failed cables left two hosts with no path. {name} is taken to "
@@ -138,11 +138,3 @@ class Goodput:
             " Add paths between the switches, or shorten the repairs.",
         )
         return Findings(figures, [line], [warning] * bool(cut_apart))
-
-
-def _long(seconds: float) -> str:
-    """A time of up to weeks, for people to read."""
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= size:
-            return f"{seconds / size:.4g} {unit}"
-    return format_time(seconds)
