@@ -2,19 +2,27 @@
 
 import numpy as np
 
-from flowmodel.arrays import Record
-from flowmodel.engines.common.kernels import kernel
+from flowmodel.arrays import AnyArray, Record
+from flowmodel.engines.common.heap import ONE
+from flowmodel.engines.common.kernels import inlined, kernel
 from flowmodel.engines.packet.state import NONE, Sim
+
+
+@inlined
+def _move(events: AnyArray, source: int, target: int) -> None:
+    """Field by field, as numba would copy a record byte by byte."""
+    old, new = events[source], events[target]
+    new.time, new.kind, new.who = old.time, old.kind, old.who
 
 
 @kernel
 def schedule(sim: Sim, time: float, kind: int, who: int) -> None:
     clock, events = sim.clock[0], sim.events
-    place = clock.n_events
+    place = np.uint64(clock.n_events)
     clock.n_events += 1
-    while place > 0 and events[(place - 1) >> 1].time > time:
-        events[place] = events[(place - 1) >> 1]
-        place = (place - 1) >> 1
+    while place and events[(place - ONE) >> ONE].time > time:
+        _move(events, (place - ONE) >> ONE, place)
+        place = (place - ONE) >> ONE
     event = events[place]
     event.time, event.kind, event.who = time, kind, who
 
@@ -23,14 +31,15 @@ def schedule(sim: Sim, time: float, kind: int, who: int) -> None:
 def remove_earliest(sim: Sim) -> None:
     clock, events = sim.clock[0], sim.events
     clock.n_events -= 1
-    last, place, child = clock.n_events, 0, 1
+    last, place, child = np.uint64(clock.n_events), np.uint64(0), ONE
+    time = events[last].time
     while child < last:
-        child += events[child + 1].time < events[child].time
-        if events[child].time >= events[last].time:
+        child += np.uint64(events[child + ONE].time < events[child].time)
+        if events[child].time >= time:
             break
-        events[place] = events[child]
-        place, child = child, 2 * child + 1
-    events[place] = events[last]
+        _move(events, child, place)
+        place, child = child, child + child + ONE
+    _move(events, last, place)
 
 
 @kernel
