@@ -113,14 +113,15 @@ class Baseline:
         network, routes = self.problem.fabric.network, self.problem.routes
         matrix, is_nic = routes.matrix, np.zeros(routes.capacity.size, bool)
         is_nic[routes.column[: network.n_links][network.tail < network.n_endpoints]] = True
-        capacity, at_nic, starts = routes.capacity[matrix.indices], is_nic[matrix.indices], matrix.indptr[:-1]
-        port = np.maximum.reduceat(matrix.data / capacity * self.is_port[matrix.indices], starts)
-        workload = self.problem.workload
+        capacity, at_nic = routes.capacity.take(matrix.indices), is_nic.take(matrix.indices)
+        seconds, workload = matrix.data / capacity, self.problem.workload
+        port = row_max(matrix, seconds * self.is_port.take(matrix.indices))
         step = workload.size / workload.weight / np.maximum(workload.steps, 1)
         is_paced = ((workload.rounds > 1) & (step > (1 + SAME_RATE) * workload.message))[routes.task]
-        least = np.maximum.reduceat(matrix.data * at_nic, starts) * is_paced
-        load = np.maximum(matrix.data, least.repeat(np.diff(matrix.indptr)))
-        return port / np.minimum.reduceat(np.where(at_nic, load / capacity, np.inf), starts)
+        if is_paced.any():
+            least = row_max(matrix, matrix.data * at_nic) * is_paced
+            seconds = np.maximum(seconds, least.repeat(np.diff(matrix.indptr)) / capacity)
+        return port / np.minimum.reduceat(np.where(at_nic, seconds, np.inf), matrix.indptr[:-1])
 
     def _sender_use(self, rows: IntArray) -> FloatArray:
         """These rows' rates over what their NICs, or other limits at their ends, offer: at least the room that is

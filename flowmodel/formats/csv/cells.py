@@ -21,12 +21,12 @@ class Cells:
 
     def __init__(self, path: str, text: str, separator: str, width: int, first_line: int) -> None:
         self._first_line, self._has_quotes = first_line, '"' in text
-        text = text.removesuffix("\n")
         if separator == SPACES:
             text, separator = re.sub(r"[^\S\n]+", "\t", re.sub(r"(?m)^[^\S\n]+", "", text)), "\t"
         if self._has_quotes and ' "' in text:  # Arrow sees a quote only at the very start of a cell.
             text = re.sub(rf"(?<![^\n{separator}]) *+({_QUOTED})", r"\1", text)
-        data = f"{text}\n\n".encode()  # The blank row at the end is lost only if a quote is left open.
+        # The blank row at the end is lost only if a quote is left open.
+        data = text.encode() + (b"\n" if text.endswith("\n") else b"\n\n")
         n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
         require_memory(n_lines * width * BYTES_PER_CELL, f"a table of {n_lines:,} lines")
         self._all, fault = _even_rows(data, separator, width)
