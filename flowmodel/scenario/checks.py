@@ -139,7 +139,7 @@ def run_assumptions(scenario: Scenario, routing: str, run: Run) -> list[Note]:
 
 
 def late_failures(scenario: Scenario, end: float) -> list[Note]:
-    late = [long_time(time) for time in scenario.failure_times if time >= end]
-    return [
-        Note("late-failure", f"The run was over before the failure at {', '.join(late)}.", "failures")
-    ] * bool(late)
+    late = ", ".join(long_time(time) for time in scenario.failure_times if time >= end)
+    return (
+        [Note("late-failure", f"The run was over before the failure at {late}.", "failures")] if late else []
+    )

@@ -48,13 +48,13 @@ def test_callees_change_the_callers_state_and_raise_through_it():
         add_all(ours._replace(places=np.array([3], np.int32)))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(6), "strides"])
 def test_a_run_is_the_same_to_the_last_bit_as_plain_python(seed, monkeypatch):
     results, item = [], {"kind": "all-to-all", "size": "16MB", "spread": 0.9}
     strides = fm.Scenario(fabric={"kind": "fat-tree", "k": 4}, workload=[item], tolerance=0.02)
     for allowance in (0, np.inf):
         monkeypatch.setattr(Kernel, "steps_left", allowance)
-        results.append(fm.run(random_scenario(seed) if seed else strides, engine="flow"))
+        results.append(fm.run(strides if seed == "strides" else random_scenario(seed), engine="flow"))
     machine, plain = results
     assert Kernel.steps_left == np.inf and machine.summary == plain.summary
     assert machine.flows.equals(plain.flows) and machine.links.equals(plain.links)

@@ -42,6 +42,12 @@ def sink(heap: AnyArray, size: int, at: int, key: float, item: int) -> None:
 
 
 @inlined
+def heapify(heap: AnyArray, size: int) -> None:
+    for at in range(size // 2 - 1, -1, -1):
+        sink(heap, size, at, heap[at].key, heap[at].id)
+
+
+@inlined
 def pop(heap: AnyArray, size: int) -> int:
     top, last = heap[0].id, heap[np.uint64(size - 1)]
     sink(heap, size - 1, TOP, last.key, last.id)

@@ -9,7 +9,7 @@ import numpy as np
 
 from flowmodel.arrays import Record
 from flowmodel.compiler import prefetch, subtract
-from flowmodel.engines.common.heap import ONE, TOP, pop, sink
+from flowmodel.engines.common.heap import ONE, TOP, heapify, pop, sink
 from flowmodel.engines.common.kernels import inlined
 from flowmodel.engines.flow.repair import drop_ended
 from flowmodel.engines.flow.retiming import drop_ended_senders, serve
@@ -128,8 +128,7 @@ def _fill_band(s: Any, clock: Record, size: int, top: float, floor: float) -> fl
     Levels only rise, so a column's key in the heap is refreshed when it is on top.
     """
     heap = s.queue
-    for at in range(size // 2 - 1, -1, -1):
-        sink(heap, size, at, heap[at].key, heap[at].id)
+    heapify(heap, size)
     while size:
         index = heap[0].id
         is_open = s.marks[~index] == clock.open if index < 0 else s.filling[index].n_open > 0

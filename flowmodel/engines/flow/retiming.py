@@ -12,7 +12,7 @@ import numpy as np
 
 from flowmodel.arrays import Record
 from flowmodel.compiler import prefetch
-from flowmodel.engines.common.heap import sink
+from flowmodel.engines.common.heap import heapify
 from flowmodel.engines.common.kernels import inlined
 from flowmodel.engines.flow.ends import end_of, set_rate, settle
 from flowmodel.engines.flow.state import AHEAD, CAPPED, GONE, NOTHING, SAME
@@ -50,8 +50,7 @@ def _catch_up(s: Any, clock: Record, index: int) -> None:
 
 @inlined
 def _sort_ends(s: Any, size: int) -> None:
-    for at in range(size // 2 - 1, -1, -1):
-        sink(s.ends, size, at, s.ends[at].key, s.ends[at].id)
+    heapify(s.ends, size)
     for at in range(size):
         s.places[np.uint64(s.ends[at].id)] = at
 

@@ -39,11 +39,7 @@ def run_page(result: Result) -> Page:
     switches = count(run.fabric.network.n_switches, "switch")
     cards = [
         range_card(time, "Range of the first token (p99)" if figure.endswith(FIRST_TOKEN) else "Range"),
-        Card(
-            "GPUs" if run.fabric.servers else "Endpoints",
-            f"{run.fabric.n_ranks:,}",
-            f"on {switches}",
-        ),
+        Card("GPUs" if run.fabric.servers else "Endpoints", f"{run.fabric.n_ranks:,}", f"on {switches}"),
         Card("Data moved", format_size(summary["bytes"]), f"in {summary['flows']:,} transfers"),
         Card("Engine", summary["engine"], f"{summary['routing']} routing, {summary['transport']} transport"),
         *_queue_cards(result),

@@ -23,6 +23,7 @@ PLAIN_DECIMALS = 1e-4, 1e10
 """Between these, Arrow and Python both write a number without an exponent."""
 
 _NOT_TEXT = ("boolean", "integer", "floating", "mixed-integer-float")
+"""What pandas infers for a column of objects that Parquet can hold as booleans or numbers."""
 
 
 def output_paths(folder: str | Path, names: Iterable[str], format: str = "csv") -> list[Path]:

@@ -73,7 +73,8 @@ def estimate(fabric: Fabric, policy: Policy, measured: FloatArray) -> Estimate:
     sent = rate > 1e-9 * rate.max()
     src, dst, rate = src[sent], dst[sent], rate[sent]
     paths = _paths(fabric, policy, src, dst)
-    load = (rate @ paths.matrix)[paths.link_columns] / np.bincount(paths.link_columns)[paths.link_columns]
+    column = paths.link_columns
+    load = (rate @ paths.matrix)[column] / np.bincount(column)[column]
     return Estimate(src, dst, rate, load, site, switches, wanted.size)
 
 
